@@ -1,0 +1,46 @@
+"""Representative Guidance: better diffusion images, with no training."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .banks.bank import Bank, load_bank
+    from .banks.build import bank_from_text, build_bank, combine_banks
+    from .banks.inspection import contact_sheet, similarity, summarise
+    from .encoders import Encoder, load_encoder
+    from .errors import RepgError
+    from .hardware import Hardware
+    from .metrics.evaluation import Scores, evaluate
+    from .presets import preset
+    from .reports.comparison import Comparison, compare, compare_runs
+    from .runs.sampling_job import sample
+    from .sampling.guided_pipeline import guided
+    from .settings import Evaluation, Settings
+    from .sources import ImageArray, Run, open_images
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `repg --help` does not wait for torch.
+_MODULES = {
+    "banks.bank": ("Bank", "load_bank"),
+    "banks.build": ("bank_from_text", "build_bank", "combine_banks"),
+    "banks.inspection": ("contact_sheet", "similarity", "summarise"),
+    "encoders": ("Encoder", "load_encoder"),
+    "errors": ("RepgError",),
+    "hardware": ("Hardware",),
+    "metrics.evaluation": ("Scores", "evaluate"),
+    "presets": ("preset",),
+    "reports.comparison": ("Comparison", "compare", "compare_runs"),
+    "runs.sampling_job": ("sample",),
+    "sampling.guided_pipeline": ("guided",),
+    "settings": ("Evaluation", "Settings"),
+    "sources": ("ImageArray", "Run", "open_images"),
+}
+__all__ = [name for names in _MODULES.values() for name in names]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f".{module}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

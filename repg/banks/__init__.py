@@ -1,0 +1,1 @@
+"""Banks of prototypes: building, storing and inspecting them."""

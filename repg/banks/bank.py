@@ -1,0 +1,123 @@
+"""A bank of prototypes, and its file."""
+
+import json
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from .. import limits
+from ..classes import ClassList
+from ..encoders import EncoderSpec
+from ..errors import RepgError, explained
+from ..files import StrPath, atomic, digest
+from ..weights import weights_hash
+from .header import BANK_FORMAT, SUFFIX, find_bank, read_header
+from .space import Space
+
+_TENSORS = ("prototypes", "labels", "counts", "colours", "thumbnails", "pool", "pool_labels")
+_FACTS = ("classes", "selection", "k", "accuracy", "accuracy_images", "skipped")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bank:
+    encoder: EncoderSpec
+    classes: tuple[str, ...]
+    prototypes: Tensor  # (prototype, feature), as the encoder gives them
+    labels: Tensor  # (prototype,), ascending
+    counts: Tensor  # (class,): the images behind each class
+    space: Space
+    selection: str
+    k: int
+    colours: Tensor | None = None  # (class, 4, 3): the mean of its images' mean colours, then their covariance
+    thumbnails: Tensor | None = None  # (prototype, height, width, 3)
+    pool: Tensor | None = None  # a small source's every feature, so that K and selection can change without it
+    pool_labels: Tensor | None = None
+    accuracy: float | None = None
+    accuracy_images: int = 0
+    skipped: int = 0
+
+    def __repr__(self) -> str:
+        return f"Bank({self.encoder.name}, {len(self.classes)} classes, {len(self.prototypes)} prototypes)"
+
+    @cached_property
+    def class_list(self) -> ClassList:
+        return ClassList(self.classes, "the bank")
+
+    @cached_property
+    def identity(self) -> str:
+        """Changes with anything that could change a guided image."""
+        tensors = [self.prototypes, self.labels, self.counts, self.colours, self.space.centre, self.space.whitening]
+        encoder = self.encoder.name, self.encoder.size, self.encoder.weights_hash
+        return digest(encoder, self.classes, weights_hash(tensor for tensor in tensors if tensor is not None))
+
+    def save(self, path: StrPath) -> None:
+        check_destination(Path(path))
+        tensors = {name: getattr(self, name) for name in _TENSORS} | vars(self.space)
+        header = {"format": BANK_FORMAT, "encoder": asdict(self.encoder)} | {
+            name: getattr(self, name) for name in _FACTS
+        }
+        stored = {name: tensor.contiguous().clone() for name, tensor in tensors.items() if tensor is not None}
+        with atomic(path) as partial:
+            partial.write_bytes(save(stored, {"repg": json.dumps(header)}))
+
+
+def check_destination(path: Path) -> None:
+    """A bank may replace a bank, and nothing else: models use the same suffix."""
+    if path.suffix != SUFFIX:
+        raise RepgError(f"A bank's name must end in {SUFFIX}. Try {path.stem}{SUFFIX}.")
+    if path.exists():
+        try:
+            read_header(path)
+        except RepgError:
+            raise RepgError(f"{path} exists and is not a readable bank. Delete it, or choose another name.") from None
+
+
+def load_bank(name: StrPath) -> Bank:
+    """Load a file, or a shipped bank by name."""
+    path = find_bank(name)
+    header = read_header(path)
+    with explained(f"{path} is not a whole bank", "Build it again with `repg prototypes build`."):
+        tensors: dict[str, Any] = {key: value.clone() for key, value in load_file(path).items()}
+        spec = header["encoder"]
+        bank = Bank(
+            EncoderSpec(**spec | {"name": str(spec["name"]), "mean": tuple(spec["mean"]), "std": tuple(spec["std"])}),
+            space=Space(tensors.pop("centre"), tensors.pop("whitening")),
+            **{fact: header[fact] for fact in _FACTS} | {"classes": tuple(map(str, header["classes"]))},
+            **tensors,
+        )
+        _check(bank)
+    return bank
+
+
+def _check(bank: Bank) -> None:
+    """A bank may come from a stranger, so nothing in it is taken on trust."""
+    (rows, width), classes = bank.prototypes.shape, len(bank.classes)
+    limits.check(classes, limits.CLASSES, "The bank's number of classes", "Use a smaller bank.")
+    limits.check(width, limits.FEATURE_WIDTH, "The bank's feature width", "Use another encoder.")
+    pooled = 0 if bank.pool is None else len(bank.pool)
+    layout = [
+        (bank.prototypes, (rows, width), torch.float32),
+        (bank.labels, (rows,), torch.int64),
+        (bank.counts, (classes,), torch.int64),
+        (bank.space.centre, (width,), torch.float32),
+        (bank.space.whitening, (width, width), torch.float32),
+        (bank.colours, (classes, 4, 3), torch.float32),
+        (bank.pool, (pooled, width), torch.float32),
+        (bank.pool_labels, (pooled,), torch.int64),
+    ]
+    if bank.thumbnails is not None:
+        layout.append((bank.thumbnails, (rows, *[bank.thumbnails.shape[1]] * 2, 3), torch.uint8))
+    for tensor, shape, dtype in layout:
+        if tensor is not None and (tensor.shape != shape or tensor.dtype != dtype or not tensor.isfinite().all()):
+            raise ValueError("a tensor has the wrong shape or values")
+    every_class = list(range(classes))
+    if not classes or bank.labels.unique_consecutive().tolist() != every_class or len(set(bank.classes)) < classes:
+        raise ValueError("its labels do not match its classes")
+    if pooled and (bank.pool_labels is None or bank.pool_labels.unique().tolist() != every_class):
+        raise ValueError("its pool does not match its classes")
+    limits.check(int(bank.labels.bincount().max()), limits.PROTOTYPES_PER_CLASS, "The bank's K", "Use a smaller bank.")

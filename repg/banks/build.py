@@ -1,0 +1,199 @@
+"""Making banks: from images, from ready-made features, from words, and from other banks."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import ImageOps
+from torch import Tensor
+
+from .. import limits, processes
+from ..classes import synonyms
+from ..encoders import DEFAULT_ENCODER, SMALL_IMAGE, Encoder, EncoderSpec, canonical_name, load_encoder
+from ..errors import RepgError
+from ..features import CachedFeatures, cached_features
+from ..files import StrPath
+from ..hardware import Hardware
+from ..progress import Progress, silent
+from ..settings import DEFAULT_K, DEFAULT_SELECTION, SELECTIONS
+from ..sources import FeatureSet, ImageSet, Labels, open_source
+from .bank import Bank
+from .selection import held_out_accuracy, select_prototypes
+from .space import Space
+
+_POOL_VALUES = 2**20  # 4 MB
+_AUTHORS_ENCODERS = {128: "mocov2", 256: "mocov3", 2048: "simsiam"}
+_WIDTHS = {"dinov2-small": 384, "dinov2-base": 768, "dinov2-large": 1024} | {v: k for k, v in _AUTHORS_ENCODERS.items()}
+_TEMPLATES = ("{}", "a photo of {}", "a good photo of {}", "a close-up photo of {}", "a detailed picture of {}")
+
+log = logging.getLogger(__name__)
+
+
+def build_bank(
+    source: StrPath | ImageSet | FeatureSet,
+    encoder: str | Encoder | None = None,
+    *,
+    size: int | None = None,
+    encoder_weights: StrPath | None = None,
+    k: int | None = None,
+    select: str | None = None,
+    class_names: str | None = None,
+    cache: StrPath | None = None,
+    thumbnails: bool = True,
+    hardware: Hardware | None = None,
+    progress: Progress = silent,
+) -> Bank:
+    """Embed a source of images, and keep up to `k` prototypes for each of its classes."""
+    k, select = _checked(k, select)
+    opened = open_source(source, class_names)
+    if isinstance(opened, FeatureSet):
+        spec = _spec_of_features(opened, encoder, size, encoder_weights)
+        labels = opened.labels or Labels.from_names([opened.name] * opened.features.shape[0])
+        return _select(spec, opened.features, labels.classes, torch.from_numpy(labels.indexes), k, select)[0]
+    if not isinstance(encoder, Encoder):
+        small = all(max(image_size) <= SMALL_IMAGE for image_size in opened.sizes())
+        encoder = load_encoder(encoder or DEFAULT_ENCODER, size, encoder_weights, hardware, small)
+    features, spec = cached_features(opened, encoder, cache, progress), encoder.spec
+    return processes.on_main(lambda: _from_images(opened, features, spec, k, select, thumbnails))
+
+
+def bank_from_text(texts: Sequence[str], encoder: Encoder) -> Bank:
+    """One class for each name or prompt, with a prototype for each of a few wordings."""
+    if encoder.embed_text is None:
+        raise RepgError(f"{encoder.spec.name} cannot embed text. Use --encoder clip, or another open_clip model.")
+    classes = tuple(dict.fromkeys(text.strip() for text in texts if text.strip()))
+    if not classes:
+        raise RepgError("There is no text to build from. Give at least one class name or prompt.")
+    limits.check(len(classes), limits.CLASSES, "The number of classes", "Give fewer.")
+    subjects = [synonyms(name)[0] if name[1:].isdigit() else name for name in classes]
+    prototypes = encoder.embed_text([template.format(subject) for subject in subjects for template in _TEMPLATES])
+    labels = torch.arange(len(classes)).repeat_interleave(len(_TEMPLATES))
+    # Statistics of texts say nothing about images, so the space stays plain.
+    space, counts = Space.plain(prototypes.shape[1]), torch.zeros(len(classes), dtype=torch.int64)
+    return Bank(encoder.spec, classes, prototypes.cpu(), labels, counts, space, "text", len(_TEMPLATES))
+
+
+def reselect(bank: Bank, k: int | None, select: str | None) -> Bank:
+    """The bank that the same images give with another K or selection."""
+    k, select = _checked(k or bank.k, select or bank.selection) if k or select else (bank.k, bank.selection)
+    if (k, select) == (bank.k, bank.selection):
+        return bank
+    if bank.pool is None or bank.pool_labels is None:
+        raise RepgError(
+            f"This bank was built with K={bank.k} and {bank.selection} selection, and keeps no other features. "
+            "Give its images as --prototypes to choose again."
+        )
+    return replace(
+        _select(bank.encoder, bank.pool.numpy(), bank.classes, bank.pool_labels, k, select)[0], colours=bank.colours
+    )
+
+
+def combine_banks(banks: Sequence[Bank]) -> Bank:
+    """All the banks' prototypes. Classes of the same name become one."""
+    for other in banks[1:]:
+        banks[0].encoder.check_fits(other.encoder)
+    classes = tuple(dict.fromkeys(name for bank in banks for name in bank.classes))
+    position = {name: index for index, name in enumerate(classes)}
+    moved = [torch.tensor([position[name] for name in bank.classes]) for bank in banks]
+    labels, order = torch.cat([to[bank.labels] for bank, to in zip(banks, moved, strict=True)]).sort(stable=True)
+    counts = torch.zeros(len(classes), dtype=torch.int64).index_add_(
+        0, torch.cat(moved), torch.cat([b.counts for b in banks])
+    )
+    evidence = [
+        (bank.prototypes, to[bank.labels]) if bank.pool is None else (bank.pool, to[bank.pool_labels])
+        for bank, to in zip(banks, moved, strict=True)
+    ]
+    prototypes = torch.cat([bank.prototypes for bank in banks])[order]
+    space = (
+        Space.fit(*map(torch.cat, zip(*evidence, strict=True))) if counts.all() else Space.plain(prototypes.shape[1])
+    )
+    combined = Bank(
+        banks[0].encoder, classes, prototypes, labels, counts, space, "combined", int(labels.bincount().max())
+    )
+
+    pictures = [bank.thumbnails for bank in banks if bank.thumbnails is not None]
+    if len(pictures) == len(banks) and len({picture.shape[1:] for picture in pictures}) == 1:
+        combined = replace(combined, thumbnails=torch.cat(pictures)[order])
+    colours = [bank.colours * bank.counts[:, None, None] for bank in banks if bank.colours is not None]
+    if len(colours) == len(banks):
+        totals = torch.zeros(len(classes), 4, 3).index_add_(0, torch.cat(moved), torch.cat(colours))
+        combined = replace(combined, colours=totals / counts[:, None, None])
+    return combined
+
+
+def _checked(k: int | None, select: str | None) -> tuple[int, str]:
+    k, select = DEFAULT_K if k is None else k, select or DEFAULT_SELECTION
+    if not 1 <= k <= limits.PROTOTYPES_PER_CLASS:
+        raise RepgError(
+            f"K cannot be {k}. Give from 1 to the limit of {limits.PROTOTYPES_PER_CLASS:,} prototypes a class."
+        )
+    if select not in SELECTIONS:
+        raise RepgError(f"There is no selection {select!r}. Use one of: {', '.join(SELECTIONS)}.")
+    return k, select
+
+
+def _select(
+    spec: EncoderSpec, table: Any, classes: tuple[str, ...], labels: Tensor, k: int, select: str
+) -> tuple[Bank, Tensor]:
+    """The bank, and for each prototype the row that it is or most resembles."""
+    limits.check(table.shape[1], limits.FEATURE_WIDTH, "The feature width", "Use another encoder.")
+    selection = select_prototypes(table, labels, k, select)
+    chosen, kept = selection.prototypes, labels >= 0
+    bank = Bank(spec, classes, chosen.features, chosen.labels, labels[kept].bincount(), selection.space, select, k)
+    if score := held_out_accuracy(selection.sample, k, select):
+        bank = replace(bank, accuracy=score[0], accuracy_images=score[1])
+    if len(labels) * table.shape[1] <= _POOL_VALUES:
+        bank = replace(bank, pool=torch.from_numpy(np.asarray(table[:], np.float32))[kept], pool_labels=labels[kept])
+    return bank, chosen.places
+
+
+def _from_images(
+    images: ImageSet, features: CachedFeatures, spec: EncoderSpec, k: int, select: str, thumbnails: bool
+) -> Bank:
+    named = images.labels or Labels.from_names([images.name] * len(images))
+    present, indexes = np.unique(named.indexes[features.readable], return_inverse=True)
+    classes = tuple(named.classes[index] for index in present)
+    if lost := sorted(set(named.classes) - set(classes)):
+        log.warning("Left out %d classes with no readable image: %s", len(lost), ", ".join(lost))
+    labels = torch.full((len(images),), -1)
+    labels[features.readable] = torch.from_numpy(indexes)
+    with features.open() as group:
+        bank, places = _select(spec, group["features"], classes, labels, k, select)
+    return replace(
+        bank,
+        colours=_colour_statistics(features.read("colour") / 127.5 - 1, labels[labels >= 0]),
+        thumbnails=_thumbnails(images, places.tolist()) if thumbnails else None,
+        skipped=int((~features.readable).sum()),
+    )
+
+
+def _colour_statistics(colours: Tensor, labels: Tensor) -> Tensor:
+    groups = colours[labels.argsort()].split(labels.bincount().tolist())
+    return torch.stack([torch.cat([group.mean(0, keepdim=True), group.T.cov(correction=0)]) for group in groups])
+
+
+def _thumbnails(images: ImageSet, places: list[int]) -> Tensor:
+    side = 64 if len(places) <= 1000 else 32
+    return torch.from_numpy(np.stack([ImageOps.fit(images.read(place, side), (side, side)) for place in places]))
+
+
+def _spec_of_features(
+    features: FeatureSet, encoder: str | Encoder | None, size: int | None, weights: StrPath | None
+) -> EncoderSpec:
+    """The encoder is not loaded: nothing in the file could show whether its weights are the ones that were used."""
+    width = features.features.shape[1]
+    if isinstance(encoder, Encoder):
+        spec, expected = encoder.spec, encoder.width
+    elif name := encoder or _AUTHORS_ENCODERS.get(width):
+        spec = EncoderSpec(canonical_name(name), size, own_weights=weights is not None)
+        expected = _WIDTHS.get(spec.name, width)
+    else:
+        raise RepgError(f"{features.name} holds {width}-wide features, not images. Name their encoder with --encoder.")
+    if width != expected:
+        raise RepgError(
+            f"{features.name} holds {width}-wide features and {spec.name} gives {expected}. Name the encoder that made them."
+        )
+    return spec

@@ -1,0 +1,42 @@
+"""Finding banks and reading their headers, without the seconds that importing torch takes."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from safetensors import safe_open
+
+from ..errors import RepgError, explained
+from ..files import StrPath, check_format
+
+BANK_FORMAT = 1
+SUFFIX = ".safetensors"
+
+
+def shipped_banks() -> dict[str, Path]:
+    package = Path(__file__).resolve().parents[1]
+    # The folder is inside the package in a wheel, and beside it in a checkout.
+    folder = package / "prototypes" if (package / "prototypes").is_dir() else package.parent / "prototypes"
+    return {path.stem: path for path in sorted(folder.glob(f"*{SUFFIX}"))}
+
+
+def is_bank(name: StrPath) -> bool:
+    return str(name) in shipped_banks() or Path(name).suffix.lower() == SUFFIX
+
+
+def find_bank(name: StrPath) -> Path:
+    path = shipped_banks().get(str(name), Path(name).expanduser())
+    if not path.is_file():
+        shipped = ", ".join(shipped_banks())
+        raise RepgError(f"There is no bank {name}. Give a file from `repg prototypes build`, or one of: {shipped}.")
+    return path
+
+
+def read_header(path: Path) -> dict[str, Any]:
+    with explained(f"{path} is not a whole bank", "Build it again with `repg prototypes build`."):
+        with safe_open(path, "numpy") as file:
+            header: dict[str, Any] = json.loads((file.metadata() or {}).get("repg", "null")) or {}
+            if not header:
+                raise ValueError("it has no repg header")
+            check_format(header["format"], BANK_FORMAT, f"The bank {path}")
+            return header | {"prototypes": file.get_slice("prototypes").get_shape()[0]}

@@ -1,0 +1,70 @@
+"""What a person wants to know about a bank, and about images beside it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from ..classes import synonyms
+from ..encoders import Encoder
+from ..errors import RepgError
+from ..pictures import grid
+from .bank import Bank
+
+_SHEET_CLASSES, _SHEET_COLUMNS = 200, 20
+
+
+def summarise(bank: Bank) -> dict[str, Any]:
+    return {
+        "encoder": bank.encoder.name,
+        "size": bank.encoder.size,
+        "classes": list(bank.classes),
+        "prototypes": len(bank.prototypes),
+        "images": int(bank.counts.sum()),
+        "skipped": bank.skipped,
+        "selection": bank.selection,
+        "k": bank.k,
+        "thumbnails": bank.thumbnails is not None,
+        "accuracy": bank.accuracy,
+        "accuracy_images": bank.accuracy_images,
+        "most_alike": _most_alike(bank),
+    }
+
+
+def _most_alike(bank: Bank) -> dict[str, Any] | None:
+    """The two classes that the bank tells apart least."""
+    if len(bank.classes) < 2:
+        return None
+    unit = bank.space(bank.prototypes)
+    centres = F.normalize(torch.zeros(len(bank.classes), unit.shape[1]).index_add_(0, bank.labels, unit))
+    rivals = [(part @ centres.T).topk(2) for part in centres.split(512)]  # the best match of each is itself
+    similarities, pairs = torch.cat([r.values[:, 1] for r in rivals]), torch.cat([r.indices for r in rivals])
+    names = [bank.classes[index] for index in sorted(pairs[similarities.argmax()].tolist())]
+    return {"classes": names, "similarity": round(similarities.max().item(), 4)}
+
+
+def contact_sheet(bank: Bank) -> Image.Image:
+    """A row of chosen images for each class. A mean is shown by the image most like it."""
+    if bank.thumbnails is None:
+        raise RepgError("This bank has no thumbnails. Build one from images, without --no-thumbnails.")
+    rows = [list(row[:_SHEET_COLUMNS].numpy()) for row in bank.thumbnails.split(bank.labels.bincount().tolist())]
+    captions = [synonyms(name)[0] for name in bank.classes]
+    if len(rows) > _SHEET_CLASSES:
+        rows, captions = (
+            [*rows[:_SHEET_CLASSES], []],
+            [*captions[:_SHEET_CLASSES], f"and {len(rows) - _SHEET_CLASSES} more"],
+        )
+    return grid(rows, captions)
+
+
+@torch.no_grad()
+def similarity(images: np.ndarray, bank: Bank, encoder: Encoder, target: str | None = None) -> Tensor:
+    """For uint8 NHWC images, the similarity to the nearest prototype of class `target`, or of any class."""
+    encoder.spec.check_fits(bank.encoder)
+    rows = slice(None) if target is None else bank.labels == bank.class_list.find(target)
+    batches = (list(images[start : start + encoder.batch_size]) for start in range(0, len(images), encoder.batch_size))
+    features = torch.cat([encoder.extract(batch)["features"].cpu() for batch in batches])
+    return (bank.space(features) @ bank.space(bank.prototypes[rows]).T).amax(1)

@@ -1,0 +1,173 @@
+"""Streaming a set of images through a network into an HDF5 cache.
+
+A cache holds one group for each pair of images and network. A group is laid out in full before any feature is written,
+so later writes touch no HDF5 metadata and a kill cannot corrupt the file. Rows are marked done after they are written.
+"""
+
+import logging
+import os
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import h5py
+import numpy as np
+import torch
+from torch import Tensor
+
+from . import processes
+from .errors import RepgError, explained
+from .files import StrPath, atomic, cache_folder, check_format, digest, lock_for
+from .progress import Progress, silent
+from .sources import ImageSet, UnreadableImage
+
+CACHE_FORMAT = 1
+_PENDING, _DONE, _UNREADABLE = 0, 1, 2
+
+log = logging.getLogger(__name__)
+
+
+class Extractor(Protocol):
+    """A network that turns images into named rows of numbers."""
+
+    batch_size: int
+    widths: dict[str, int]
+
+    @property
+    def identity(self) -> str: ...
+
+    def load(self, images: ImageSet, index: int) -> np.ndarray: ...
+
+    def extract(self, pixels: list[np.ndarray]) -> dict[str, Tensor]: ...
+
+
+@dataclass(frozen=True)
+class CachedFeatures:
+    path: Path
+    key: str
+    readable: np.ndarray  # for each image, whether it has features
+
+    @contextmanager
+    def open(self) -> Iterator[h5py.Group]:
+        with _reading(self.path):
+            file = h5py.File(self.path, "r", locking=False)
+        with file:
+            yield file[self.key]
+
+    def read(self, name: str) -> Tensor:
+        """The rows of the readable images."""
+        with self.open() as group:
+            rows = group[name][:]
+        return torch.from_numpy(rows if self.readable.all() else rows[self.readable])
+
+
+def cached_features(
+    images: ImageSet, network: Extractor, cache: StrPath | None = None, progress: Progress = silent
+) -> CachedFeatures:
+    """Compute whichever features the cache lacks. Only the main process can read the result."""
+    key = processes.on_main(lambda: digest(images.fingerprint, network.identity))
+    path = Path(cache or cache_folder("features") / f"{key}.h5")
+    with ExitStack() as held:
+        groups: list[h5py.Group] = []
+
+        def open_group() -> np.ndarray:
+            held.enter_context(lock_for(path))
+            _lay_out(path, key, len(images), network.widths)
+            groups.append(held.enter_context(h5py.File(path, "r+", locking=False))[key])
+            return groups[0]["status"][:]
+
+        status = processes.on_main(open_group)
+        status[status == _UNREADABLE] = _PENDING  # tried again, so that each command names them
+        step = network.batch_size if processes.count() == 1 else processes.on_main(lambda: network.batch_size)
+        batches = [range(start, min(start + step, len(images))) for start in range(0, len(images), step)]
+        done, problems = int((status == _DONE).sum()), []
+        for batch in _extract(images, network, [rows for rows in batches if not status[rows].all()]):
+            rows = slice(batch.rows.start, batch.rows.stop)
+            done += int((status[rows] == _PENDING).sum())
+            status[rows] = [_UNREADABLE if row in batch.problems else _DONE for row in batch.rows]
+            problems += [f"{images.describe(row)} ({problem})" for row, problem in batch.problems.items()]
+            for group in groups:
+                for name, values in batch.outputs.items():
+                    group[name][rows] = values
+                group["status"][rows] = status[rows]
+            progress(f"Encoding {images.name}", done, len(images))
+    _report(images, problems)
+    return CachedFeatures(path, key, status == _DONE)
+
+
+@dataclass
+class _Batch:
+    rows: range
+    outputs: dict[str, np.ndarray]
+    problems: dict[int, str]
+
+
+def _extract(images: ImageSet, network: Extractor, batches: list[range]) -> Iterator[_Batch]:
+    """Threads decode this process's next batch while the network works on the present one."""
+    mine = iter(batches[processes.rank() :: processes.count()])
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
+
+    def start_next() -> list[Future[np.ndarray]]:
+        return [pool.submit(network.load, images, row) for row in next(mine, range(0))]
+
+    ahead = start_next()
+
+    def work(rows: range) -> _Batch:
+        nonlocal ahead
+        loading, ahead = ahead, start_next()
+        pixels, problems = {}, {}
+        for place, future in enumerate(loading):
+            try:
+                pixels[place] = future.result()
+            except UnreadableImage as problem:
+                problems[rows[place]] = str(problem)
+        outputs = {name: np.zeros((len(rows), width), np.float32) for name, width in network.widths.items()}
+        with torch.no_grad():
+            for name, values in network.extract(list(pixels.values())).items() if pixels else ():
+                outputs[name][list(pixels)] = values.cpu().numpy()
+        if not all(np.isfinite(values).all() for values in outputs.values()):
+            raise RepgError(
+                f"The network gave non-finite features for {images.name}. Check its weights, or use --precision float32."
+            )
+        return _Batch(rows, outputs, problems)
+
+    try:
+        yield from processes.shared_map(work, batches)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _reading(path: Path) -> AbstractContextManager[None]:
+    return explained(
+        f"{path} is not a whole feature cache", "Delete it if it is a damaged one, or give another --cache."
+    )
+
+
+def _lay_out(path: Path, key: str, count: int, widths: dict[str, int]) -> None:
+    if path.exists():
+        with _reading(path), h5py.File(path, "r", locking=False) as file:
+            check_format(file.attrs["repg_feature_cache"], CACHE_FORMAT, f"The feature cache {path}")
+            if key in file:
+                return
+    with atomic(path) as partial:
+        if path.exists():
+            shutil.copyfile(path, partial)
+        with h5py.File(partial, "a" if path.exists() else "w", locking=False) as file:
+            file.attrs["repg_feature_cache"] = CACHE_FORMAT
+            group = file.create_group(key)
+            for name, width in widths.items():
+                group.create_dataset(name, (count, width), "float32")[-1] = 0  # the first write allocates the whole
+            group["status"] = np.zeros(count, np.uint8)
+
+
+def _report(images: ImageSet, problems: list[str]) -> None:
+    if len(problems) == len(images):
+        raise RepgError(f"No image in {images.name} could be read; the first is {problems[0]}. Check the files.")
+    if problems:
+        log.warning(
+            "Skipped %d unreadable of %d images in %s: %s", len(problems), len(images), images.name, "; ".join(problems)
+        )

@@ -1,0 +1,108 @@
+"""Atomic writes, locks, content hashes and where caches live."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from .errors import RepgError
+
+StrPath = str | os.PathLike[str]
+
+_home: ContextVar[Path | None] = ContextVar("home", default=None)
+_REMEMBER_HASHES_ABOVE = 64 * 2**20
+
+
+@contextmanager
+def stored_under(folder: Path) -> Iterator[None]:
+    """Keep all caches and downloads in `folder`, for a host application with folders of its own."""
+    token = _home.set(folder)
+    try:
+        yield
+    finally:
+        _home.reset(token)
+
+
+def cache_folder(name: str) -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "repg"
+    folder = Path(_home.get() or os.environ.get("REPG_CACHE") or default) / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def hub_cache() -> str | None:
+    """Where Hugging Face downloads go. None is that library's own cache, shared with other programs."""
+    return str(cache_folder("hub")) if _home.get() else None
+
+
+@contextmanager
+def atomic(path: StrPath) -> Iterator[Path]:
+    """Yield a hidden file to write. It becomes `path` only once it is whole and on the disk."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        yield partial
+        with partial.open("rb+") as written:
+            os.fsync(written.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: StrPath, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="")
+
+
+def lock_for(path: Path) -> FileLock:
+    """A lock on `path` that the system releases if its holder is killed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(path.with_name(f".{path.name}.lock"))
+
+
+@contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """Refuse at once if another command is writing `path`."""
+    try:
+        held = lock_for(path).acquire(timeout=0)
+    except Timeout:
+        raise RepgError(f"Another repg command is writing {path}. Wait for it, or choose another output.") from None
+    with held:
+        yield
+
+
+def digest(*parts: object) -> str:
+    """A short hash of JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def content_hash(paths: Sequence[StrPath]) -> str:
+    """Hash the files' bytes. For large inputs the answer is remembered until any of the files is touched."""
+    stamps, size = hashlib.sha256(), 0
+    for path in paths:
+        stat = os.stat(path)
+        size += stat.st_size
+        stamps.update(repr((os.fspath(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
+    memo = cache_folder("hashes") / stamps.hexdigest() if size > _REMEMBER_HASHES_ABOVE else None
+    if memo and memo.exists():
+        return memo.read_text()
+    total = hashlib.sha256()
+    for path in paths:
+        with open(path, "rb") as file:
+            while block := file.read(2**20):
+                total.update(block)
+            total.update(file.tell().to_bytes(8, "little"))
+    if memo:
+        write_text(memo, total.hexdigest()[:16])
+    return total.hexdigest()[:16]
+
+
+def check_format(found: object, supported: int, what: str) -> None:
+    if found != supported:
+        raise RepgError(f"{what} has format version {found}, and this repg reads version {supported}. Upgrade repg.")

@@ -1,0 +1,66 @@
+"""The cheap decoder: a linear map from 3x3 latent cells to a block of pixels, fitted once for each VAE.
+
+It is fitted on synthetic "dead leaves" pictures, which have the edges and spectrum of photographs and need no download.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from PIL import Image, ImageDraw, ImageFilter
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor
+
+from ..errors import RepgError
+from ..files import atomic, cache_folder
+from .decoders import Decoder, linear_decoder
+
+Encode = Callable[[Tensor], Tensor]
+"""From images in [-1, 1] to latents."""
+
+_PICTURES, _CELLS = 12, 16
+
+
+def fitted_decoder(get_encode: Callable[[], Encode], factor: int, identity: str, device: torch.device) -> Decoder:
+    """`identity` names the VAE in the cache, and `get_encode` is called only if it is not there."""
+    path = cache_folder("decoders") / f"linear-1-{identity}.safetensors"
+    try:
+        fit = load(path.read_bytes())
+    except (FileNotFoundError, SafetensorError):
+        fit = _fit(get_encode(), factor)
+        with atomic(path) as partial:
+            partial.write_bytes(save(fit))
+    with torch.inference_mode(False):
+        return linear_decoder(fit["weight"].to(device, copy=True), fit["bias"].to(device, copy=True))
+
+
+@torch.no_grad()
+def _fit(encode: Encode, factor: int) -> dict[str, Tensor]:
+    images = torch.stack([_dead_leaves(_CELLS * factor, seed) for seed in range(_PICTURES)])
+    latents = torch.cat([encode(image[None]).cpu() for image in images]).double()
+    if not latents.isfinite().all():
+        raise RepgError("The VAE gave NaN or infinite latents. Run it in float32.")
+    cells = rearrange(F.unfold(F.pad(latents, [1] * 4, mode="replicate"), 3), "n inputs cells -> (n cells) inputs")
+    blocks = rearrange(images.double(), "n c (h p) (w q) -> (n h w) (c p q)", p=factor, q=factor)
+    centred = cells - cells.mean(0)
+    gram = centred.T @ centred
+    weight = torch.linalg.solve(gram + 0.01 * gram.diag().mean() * torch.eye(len(gram)), centred.T @ blocks)
+    bias = blocks.mean(0) - cells.mean(0) @ weight
+    return {
+        "weight": rearrange(weight, "(c y x) out -> out c y x", y=3, x=3).float().contiguous(),
+        "bias": bias.float(),
+    }
+
+
+def _dead_leaves(size: int, seed: int) -> Tensor:
+    chance = np.random.default_rng(seed)
+    picture = Image.new("RGB", (2 * size, 2 * size), "grey")
+    for radius in sorted(size / 32 * (1 + chance.pareto(1.2, 250)), reverse=True):
+        x, y = chance.uniform(0, 2 * size, 2)
+        colour = (chance.uniform(20, 235) + chance.normal(0, 30, 3)).clip(0, 255).astype(int)
+        ImageDraw.Draw(picture).ellipse((x - radius, y - radius, x + radius, y + radius), tuple(colour))
+    picture = picture.filter(ImageFilter.GaussianBlur(chance.uniform(0, 4))).reduce(2)
+    return torch.from_numpy(np.array(picture)).permute(2, 0, 1) / 127.5 - 1

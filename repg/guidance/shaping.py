@@ -1,0 +1,46 @@
+"""What turns a gradient that only fools the encoder into one that changes the picture."""
+
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..hardware import upload
+from ..resizing import resize_windows
+
+_ZOOM, _SHIFT = 0.2, 1 / 16  # at most, as fractions of a side
+_NATURAL_POWER = 0.013  # images have about this power / frequency^2, in cycles a pixel, at any size
+
+
+def chance(seeds: Sequence[int], sigma: float) -> list[np.random.Generator]:
+    """Randomness for each image at this noise level. It needs no step counter and leaves the sampler's noise alone."""
+    level = zlib.crc32(f"{sigma:.3e}".encode())  # rounded, so that devices agree
+    return [np.random.default_rng([seed, level]) for seed in seeds]
+
+
+def random_views(images: Tensor, size: int, generators: Sequence[np.random.Generator]) -> Tensor:
+    """Zoom, shift and mirror each image, so that a pattern tuned to one patch grid cannot build up."""
+    zoom, mirror, y, x = upload(
+        torch.from_numpy(np.stack([g.random(4, np.float32) for g in generators])), images.device
+    ).T
+    half = (1 - _ZOOM * zoom) / 2
+    y, x, turned = 0.5 + _SHIFT * (2 * y - 1), 0.5 + _SHIFT * (2 * x - 1), torch.where(mirror < 0.5, -half, half)
+    return resize_windows(
+        images, torch.stack([y - half, y + half], 1), torch.stack([x - turned, x + turned], 1), size, size
+    )
+
+
+def mute_colour(gradient: Tensor, kept: float) -> Tensor:
+    """Encoders respond to colour as much as to shape, but real images vary far less in it."""
+    return torch.lerp(gradient.mean(1, keepdim=True).expand_as(gradient), gradient, kept)
+
+
+def low_pass(gradient: Tensor, sigma: float, exponent: float) -> Tensor:
+    """Favour the frequencies that rise above the noise at this level. The mean goes: it would tint the image."""
+    height, width = gradient.shape[2:]
+    down, across = torch.fft.fftfreq(height, device=gradient.device), torch.fft.rfftfreq(width, device=gradient.device)
+    squared = down[:, None] ** 2 + across**2
+    gain = (1 + sigma**2 * squared / _NATURAL_POWER) ** -exponent * (squared > 0)
+    return torch.fft.irfft2(torch.fft.rfft2(gradient.contiguous()) * gain, (height, width))

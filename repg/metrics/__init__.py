@@ -1,0 +1,1 @@
+"""Scores for a set of images against a reference, each with its error."""

@@ -1,0 +1,56 @@
+"""Whether samples and a reference can be compared, found out before any slow work."""
+
+import numpy as np
+
+from ..classes import ClassList, are_numbers
+from ..errors import RepgError
+from ..sources import ImageSet, Labels
+from .precision_recall import NEIGHBOURS
+
+
+def check_count(count: int, name: str) -> None:
+    if count <= NEIGHBOURS:
+        raise RepgError(
+            f"Too few images: {name} has {count}. Scores need at least {NEIGHBOURS + 1}, and hundreds to mean much."
+        )
+
+
+def check_sizes(sizes: set[tuple[int, int]], reference: ImageSet) -> None:
+    """Resolution moves every score. Photos of mixed sizes have no one resolution, so they are let through."""
+    real = reference.sizes()
+    if len(sizes) == len(real) == 1 and sizes != real:
+        (width, height), (real_width, real_height) = sizes.copy().pop(), real.pop()
+        raise RepgError(
+            f"The image sizes differ: the samples are {width}x{height} and the reference is {real_width}x{real_height}. "
+            "Give a reference of the samples' size."
+        )
+
+
+def reference_classes(
+    samples: Labels | None, reference: Labels | None, indexed: bool
+) -> tuple[np.ndarray | None, str | None]:
+    """For each class of the samples, its index in the reference; and a note on how that went.
+
+    `indexed` says that the samples' class list is a model's whole list, which a reference's numbers may index.
+    """
+    for side, labels in (("samples have", samples), ("reference has", reference)):
+        if labels is None or (labels is reference and len(labels.classes) < 2):
+            return None, f"The {side} no class labels, so there are no class scores."
+    assert samples and reference
+    names, real, note = samples.classes, reference.classes, None
+    if are_numbers(names) != are_numbers(real):
+        numbers, words = (names, real) if are_numbers(names) else (real, names)
+        fits = len(numbers) == len(words) or (indexed and numbers is real)
+        if not fits or max(map(int, numbers)) >= len(words):
+            return (
+                None,
+                "One side's labels are numbers that do not fit the other's names, so there are no class scores.",
+            )
+        named = tuple(words[int(number)] for number in numbers)
+        names, real = (named, real) if numbers is names else (names, named)
+        note = f"Numeric labels were read as places in the other side's classes ({numbers[0]} is {named[0]})."
+    known = ClassList(real, "the reference")
+    matches = np.array([-1 if (match := known.match(name)) is None else match for name in names])
+    if missing := [names[index] for index in np.unique(samples.indexes) if matches[index] < 0]:
+        return None, f"The reference has no class {missing[0]!r}, so there are no class scores."
+    return matches, note

@@ -1,0 +1,70 @@
+"""Models by name, hub id, folder or file."""
+
+import difflib
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from ..classes import CIFAR10, imagenet_classes
+from ..errors import RepgError
+from ..hardware import Hardware
+from ..weights import download
+from . import diffusers_models, original_files
+from .adm_classifier import NoisyClassifier
+from .model import Model, ModelCard
+
+_OPENAI = "https://openaipublic.blob.core.windows.net/diffusion"
+_ADM_SIZES = (64, 128, 256, 512)
+
+HUB_MODELS = {"cifar10": "google/ddpm-cifar10-32", "dit": "facebook/DiT-XL-2-256", "dit-512": "facebook/DiT-XL-2-512"}
+RELEASED_FILES = {
+    **{f"adm-{n}": f"{_OPENAI}/jul-2021/{n}x{n}_diffusion.pt" for n in _ADM_SIZES},
+    "adm-256-uncond": f"{_OPENAI}/jul-2021/256x256_diffusion_uncond.pt",
+    "iddpm-64": f"{_OPENAI}/march-2021/imagenet64_cond_270M_250K.pt",
+    **{f"dit-xl-{n}": f"https://dl.fbaipublicfiles.com/DiT/models/DiT-XL-2-{n}x{n}.pt" for n in (256, 512)},
+}
+NAMES = (*HUB_MODELS, *RELEASED_FILES)
+
+
+def find_model(source: str, vae: str | None = None) -> ModelCard:
+    """Describe a model without loading its weights. Catalogue names win over local paths: write ./dit for a folder."""
+    source = next((name for name, repository in HUB_MODELS.items() if source == repository), source)
+    if source in NAMES:
+        return _catalogued(source, vae)
+    path = Path(source).expanduser()
+    if path.is_file():
+        card = original_files.describe(path, vae)
+    elif path.is_dir() or re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
+        card = diffusers_models.describe(str(path) if path.is_dir() else source, vae)
+    else:
+        near = difflib.get_close_matches(source, NAMES, n=3) or NAMES
+        raise RepgError(f"There is no model {source!r}. Give a hub id, a folder, a file or one of: {', '.join(near)}.")
+    bank = {CIFAR10: "cifar10", imagenet_classes(): "imagenet"}.get(card.classes, card.bank)
+    return replace(card, bank=bank)
+
+
+def _catalogued(name: str, vae: str | None) -> ModelCard:
+    def load(hardware: Hardware) -> Model:
+        if name in HUB_MODELS:
+            return diffusers_models.describe(HUB_MODELS[name], vae).load(hardware)
+        return original_files.load(download(RELEASED_FILES[name]), vae, hardware)
+
+    if name == "cifar10":
+        return ModelCard(name, name, False, (), load, bank="cifar10", steps=25, image_size=(32, 32))
+    is_dit = name.startswith("dit")
+    classes = () if name.endswith("uncond") else imagenet_classes()
+    side = next(map(int, re.findall(r"\d+", name)), 256)
+    return ModelCard(
+        name, name, is_dit, classes, load, bank="imagenet", cfg=1.5 if is_dit else 1, image_size=(side, side)
+    )
+
+
+def load_classifier(file: str | None, size: int, hardware: Hardware) -> NoisyClassifier:
+    """The classifier in `file`, or OpenAI's for images of this size."""
+    if file is None and size not in _ADM_SIZES:
+        raise RepgError(f"No noisy classifier was released for {size} px. Give one with --classifier.")
+    path = Path(file) if file else download(f"{_OPENAI}/jul-2021/{size}x{size}_classifier.pt")
+    classifier = original_files.load_classifier(path, hardware)
+    if classifier.size != size:
+        raise RepgError(f"The classifier is for {classifier.size} px and the model for {size} px. Give one that fits.")
+    return classifier

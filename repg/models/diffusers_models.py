@@ -1,0 +1,111 @@
+"""Models saved by diffusers, in a folder or on the hub."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..classes import imagenet_classes, numbered
+from ..errors import RepgError
+from ..files import content_hash, hub_cache
+from ..hardware import Hardware
+from ..weights import downloading
+from .diffusers_files import load_network, read_config
+from .dit import restore_original_behaviour
+from .model import Model, ModelCard
+from .vae import Vae
+
+
+def describe(source: str, vae: str | None) -> ModelCard:
+    """Reads only the small JSON files."""
+    _, index = read_config(source, "model_index.json")
+    name = Path(source).resolve().name if Path(source).is_dir() else source
+    card = ModelCard(
+        name,
+        local_identity(source),
+        latent=True,
+        classes=(),
+        load=lambda hardware: _load_pipeline(source, vae, hardware),
+    )
+    if "text_encoder" in index:
+        return replace(card, takes_prompts=True, bank="imagenet", steps=None, cfg=None)
+
+    is_dit = index.get("_class_name") == "DiTPipeline"
+    if not is_dit and (index.get("unet", [None])[-1] != "UNet2DModel" or "vqvae" in index or "vae" in index):
+        raise RepgError(
+            f"{source} is a {index.get('_class_name')}. Give a pixel UNet, a DiT or a text-to-image pipeline."
+        )
+    # The oldest repositories keep every part in their top folder.
+    found, config = read_config(source, f"{'transformer' if is_dit else 'unet'}/config.json", "config.json")
+    _, scheduler = read_config(source, "scheduler/scheduler_config.json", "scheduler_config.json")
+    subfolder = found.rpartition("/")[0] or None
+    count = config.get("num_embeds_ada_norm" if is_dit else "num_class_embeds") or 0
+    size = config.get("sample_size") or 32
+    height, width = (size, size) if isinstance(size, int) else size
+    vae = vae or (index["vae"] if isinstance(index.get("vae"), str) else None)  # a DiT may name its VAE, not hold it
+    vae_source, vae_folder = (vae, "") if vae else (source, "vae/")
+    factor = (
+        2 ** (len(read_config(vae_source, f"{vae_folder}config.json")[1]["block_out_channels"]) - 1) if is_dit else 1
+    )
+
+    def load(hardware: Hardware) -> Model:
+        network = load_network("DiTTransformer2DModel" if is_dit else "UNet2DModel", source, subfolder)
+        abar, predicts, clips = _read_scheduler(scheduler, source)
+        model = Model(
+            network, hardware, abar, (network.config.in_channels, height, width), predicts, clips and not is_dit
+        )
+        if is_dit:
+            restore_original_behaviour(network)
+            model.vae = Vae.load(vae_source, vae_folder[:-1] or None, hardware)
+            model.null_label = count
+        return model
+
+    return replace(
+        card,
+        latent=is_dit,
+        classes=_class_names(index, count),
+        load=load,
+        cfg=1.5 if is_dit else 1,
+        image_size=(width * factor, height * factor),
+    )
+
+
+def local_identity(source: str) -> str:
+    """A hash of a local file or folder, which may change under its name. A published name stands for itself."""
+    path = Path(source)
+    if not path.exists():
+        return source
+    inside = [
+        file for file in sorted(path.rglob("*")) if not any(p.startswith(".") for p in file.relative_to(path).parts)
+    ]
+    return content_hash([file for file in [path, *inside] if file.is_file()])
+
+
+def _class_names(index: dict[str, Any], count: int) -> tuple[str, ...]:
+    labels = index.get("id2label") or {}
+    names = tuple(str(labels.get(number, number)) for number in numbered(count))
+    # ImageNet's words are ambiguous (it has two cranes), and its WordNet ids are not.
+    if count == 1000 and names[0].startswith("tench" if labels else "0"):
+        return imagenet_classes()
+    return names
+
+
+def _read_scheduler(config: dict[str, Any], source: str) -> tuple[np.ndarray, str, bool]:
+    from diffusers import DDPMScheduler
+
+    if "beta_schedule" not in config:
+        raise RepgError(f"{source} was not trained on a DDPM schedule. Guide it through repg.guided() in Python.")
+    scheduler: Any = DDPMScheduler.from_config(config)
+    abar = np.cumprod(1 - scheduler.betas.double().numpy()).clip(min=2**-32)  # zero-SNR schedules end at 0
+    return abar, scheduler.config.prediction_type, scheduler.config.clip_sample
+
+
+def _load_pipeline(source: str, vae: str | None, hardware: Hardware) -> Any:
+    from diffusers import DiffusionPipeline
+
+    parts = {"vae": load_network("AutoencoderKL", vae, None).to(hardware.dtype)} if vae else {}
+    with downloading(f"the pipeline {source}"):
+        pipeline = DiffusionPipeline.from_pretrained(source, torch_dtype=hardware.dtype, cache_dir=hub_cache(), **parts)
+    pipeline.set_progress_bar_config(disable=True)
+    return pipeline.to(hardware.device)

@@ -1,0 +1,44 @@
+"""A diffusers VAE that takes and gives latents at the denoiser's scale."""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..files import digest
+from ..hardware import Hardware
+from ..weights import weights_hash
+from .diffusers_files import load_network
+
+
+class Vae:
+    def __init__(self, network: Any) -> None:
+        self.network, config = network, network.config
+        self.channels: int = config.latent_channels
+        self.factor: int = 2 ** (len(config.block_out_channels) - 1)
+        mean, std = config.get("latents_mean") or config.get("shift_factor") or 0.0, config.get("latents_std") or 1.0
+        self._offset = torch.tensor(mean).reshape(-1, 1, 1).to(network.device)
+        self._scale = torch.tensor(std).reshape(-1, 1, 1).to(network.device) / config.scaling_factor
+
+    @classmethod
+    def load(cls, source: str, subfolder: str | None, hardware: Hardware) -> "Vae":
+        return cls(hardware.wide_range.place(load_network("AutoencoderKL", source, subfolder)))
+
+    @cached_property
+    def identity(self) -> str:
+        # The small tensors tell VAEs apart as well as all of them do, in a hundredth of the time.
+        small = (tensor for tensor in self.network.parameters() if tensor.ndim == 1)
+        return digest(weights_hash(small), self._offset.tolist(), self._scale.tolist())
+
+    def decode(self, latents: Tensor) -> Tensor:
+        """Differentiable, and not clamped."""
+        raw = latents * self._scale.to(latents.device) + self._offset.to(latents.device)
+        return self.network.decode(self._fed(raw)).sample.to(latents)
+
+    def encode(self, images: Tensor) -> Tensor:
+        raw = self.network.encode(self._fed(images)).latent_dist.mode().float()
+        return (raw - self._offset.to(raw.device)) / self._scale.to(raw.device)
+
+    def _fed(self, values: Tensor) -> Tensor:
+        return Hardware(self.network.device, self.network.dtype).feed(values)

@@ -1,0 +1,1 @@
+"""Comparisons between runs, and their tables and report."""

@@ -1,0 +1,1 @@
+"""The sampler, the baselines that ride on it, and the hook for diffusers pipelines."""

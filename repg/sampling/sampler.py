@@ -1,0 +1,54 @@
+"""The one sampler."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..hardware import upload
+from ..models import Denoiser, Prediction
+from .steps import Step
+
+
+@dataclass(frozen=True)
+class State:
+    """What a nudge may look at."""
+
+    step: Step
+    x: Tensor
+    prediction: Prediction
+    variance: Tensor | float
+    noise: Tensor  # what this step adds to the mean
+
+
+Nudge = Callable[[State], Tensor | float]
+"""Any kind of guidance, expressed as a shift of the predicted x0."""
+
+
+def sample_steps(
+    denoise: Denoiser,
+    steps: Sequence[Step],
+    draw_noise: Callable[[], Tensor],
+    labels: Tensor | None = None,
+    nudges: Sequence[Nudge] = (),
+    variance: str | None = None,
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield (x0, the next x) for each step. `variance` is small, large, or None for the model's own."""
+    x = draw_noise()
+    for step in steps:
+        with torch.no_grad():
+            prediction = denoise(x, step.timestep, labels)
+        learned = prediction.variance_mix if variance is None else None
+        step_variance = step.variance(float(variance == "large") if learned is None else learned)
+        noise = step_variance**0.5 * draw_noise() if step.adds_noise else torch.zeros_like(x)
+        state = State(step, x, prediction, step_variance, noise)
+        x0 = sum((nudge(state) for nudge in nudges), start=prediction.x0)
+        x = step.x0_weight * x0 + step.x_weight * x + noise
+        yield x0, x
+
+
+def seeded_noise(seeds: Sequence[int], shape: Sequence[int], device: torch.device) -> Callable[[], Tensor]:
+    """One generator for each seed, on the CPU, so that an image depends on neither its batch nor the device."""
+    generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+    return lambda: upload(torch.stack([torch.randn(shape, generator=g) for g in generators]), device)

@@ -1,0 +1,44 @@
+"""The guide's decoder for a diffusers VAE, by the name that --decoder takes."""
+
+import copy
+
+import torch
+
+from ..errors import RepgError
+from ..guidance import PIXELS, Decoder
+from ..guidance.decoders import checkpoint_blocks
+from ..guidance.fitted_decoder import fitted_decoder
+from ..hardware import Hardware
+from ..models import Vae
+from ..models.diffusers_files import load_network
+
+# Each family of VAEs is known by its scaling factor.
+_TAESD = {0.18215: "taesd", 0.13025: "taesdxl", 1.5305: "taesd3", 0.3611: "taef1"}
+
+
+@torch.inference_mode(False)
+def decoder_for(vae: Vae | None, name: str | None, hardware: Hardware) -> Decoder:
+    if vae is None:
+        return PIXELS
+    hardware = hardware.wide_range
+
+    def private_copy() -> Vae:
+        """The VAE may be a user's own, in float16 or on another device, and must stay as it is."""
+        return Vae(hardware.place(copy.deepcopy(vae.network)))
+
+    if name in (None, "fitted"):
+        return fitted_decoder(lambda: private_copy().encode, vae.factor, vae.identity, hardware.device)
+    if name == "full":
+        full = private_copy()
+        checkpoint_blocks(full.network.decoder)
+        return Decoder(full.decode, heavy=True)
+    if name == "taesd":
+        if vae.network.config.scaling_factor not in _TAESD:
+            raise RepgError("No TAESD is known for this VAE. Give one's hub id or folder, or use --decoder fitted.")
+        name = f"madebyollin/{_TAESD[vae.network.config.scaling_factor]}"
+    tiny = hardware.place(load_network("AutoencoderTiny", str(name), None))
+    if tiny.config.latent_channels != vae.channels:
+        raise RepgError(
+            f"{name} takes {tiny.config.latent_channels} channels and the model has {vae.channels}. Give its own TAESD."
+        )
+    return Decoder(lambda latents: tiny.decode(hardware.feed(latents)).sample.float(), heavy=True)

@@ -1,0 +1,77 @@
+"""What every source of images offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from PIL import Image
+
+from .. import limits
+from ..classes import are_numbers, in_order
+from ..errors import RepgError
+from ..files import digest
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Class names, and for each image an index into them."""
+
+    classes: tuple[str, ...]
+    indexes: np.ndarray
+
+    @classmethod
+    def from_names(cls, names: Sequence[str]) -> "Labels":
+        classes = in_order(set(names))
+        limits.check(len(classes), limits.CLASSES, "The number of classes", "Check that the labels are classes.")
+        position = {name: index for index, name in enumerate(classes)}
+        return cls(classes, np.array([position[name] for name in names], dtype=np.int64))
+
+    def renamed(self, names: Sequence[str]) -> "Labels":
+        """Give numeric labels the names at those positions."""
+        if not are_numbers(self.classes):
+            raise RepgError(f"The classes already have names, such as {self.classes[0]!r}. Leave out --class-names.")
+        largest = max(map(int, self.classes))
+        if largest >= len(names):
+            raise RepgError(f"Label {largest} has no name among the {len(names)} given. List a name for each, from 0.")
+        return Labels(tuple(names[int(number)] for number in self.classes), self.indexes)
+
+
+class ImageSet(ABC):
+    """Images in a fixed order, read one at a time."""
+
+    name: str  # for messages and reports, so never a path
+    labels: Labels | None
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, index: int, at_least: int | None = None) -> Image.Image:
+        """One RGB image. With `at_least`, a large one may be shrunk toward that many pixels a side."""
+
+    @abstractmethod
+    def _content_hash(self) -> str: ...
+
+    def describe(self, index: int) -> str:
+        return f"image {index}"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes whenever an image or their order does."""
+        return digest(len(self), self._content_hash())
+
+    def sizes(self, probes: int = 16) -> set[tuple[int, int]]:
+        """The sizes among a few images spread over the set."""
+        found = set()
+        for index in sorted({round(place) for place in np.linspace(0, len(self) - 1, probes)}):
+            try:
+                found.add(self.read(index).size)
+            except UnreadableImage:
+                continue  # reported when the whole set is read
+        return found
+
+
+class UnreadableImage(Exception):
+    """One bad image, which is skipped and reported while the rest of its set is used."""

@@ -1,0 +1,68 @@
+"""Command-line options, derived from the core's settings types."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import Field, fields
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from repg.presets import PRESETS, preset
+from repg.settings import Settings, flag_named
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Preset = Annotated[
+    str | None,
+    typer.Option(
+        "--preset",
+        metavar="NAME",
+        help="A row of the paper's Table 1; other options win. See `repg presets`.",
+        autocompletion=lambda: list(PRESETS),
+    ),
+]
+
+
+def with_options(*types: Any, only: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+    """Give a command that takes **options one option for each field of these types."""
+
+    def decorate(command: Command) -> Command:
+        own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+        derived = [_parameter(field) for kind in types for field in fields(kind) if not only or field.name in only]
+        command.__signature__ = inspect.Signature([*own, *derived])  # type: ignore[attr-defined]
+        return command
+
+    return decorate
+
+
+def given(kind: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """The fields of `kind` that the user typed."""
+    return {field.name: options[field.name] for field in fields(kind) if options.get(field.name) not in (None, [])}
+
+
+def settings_from(preset_name: str | None, options: dict[str, Any]) -> Settings:
+    typed = given(Settings, options)
+    return preset(preset_name, **typed) if preset_name else Settings(**typed)
+
+
+def _parameter(field: Field[Any]) -> inspect.Parameter:
+    """Values pass through as text: the settings check them, with the same messages as in Python."""
+    details, flag = field.metadata, flag_named(field.name)
+    choices = list(details.get("choices", ()))
+    if details["kind"] is bool:
+        kind, option = (
+            bool | None,
+            typer.Option(f"{flag}/--no-{flag[2:]}" if field.default is None else flag, help=details["help"]),
+        )
+    else:
+        kind = list[str] | None if details.get("many") else str | None  # type: ignore[assignment]
+        option = typer.Option(
+            *([flag, "-k"] if field.name == "k" else [flag]),
+            help=details["help"],
+            metavar="|".join(choices) or {int: "N", float: "X", str: "TEXT"}[details["kind"]],
+            autocompletion=(lambda: choices) if choices else None,
+        )
+    return inspect.Parameter(
+        field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option]
+    )

@@ -1,0 +1,153 @@
+"""`repg prototypes build | list | show`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import repg
+from repg import RepgError, processes
+from repg.banks.header import read_header, shipped_banks
+from repg.classes import describe, read_class_names
+from repg.files import sole_writer
+from repg.settings import Settings
+
+from .options import Json, given, with_options
+from .terminal import progress_bars, say, say_json, say_table
+
+if TYPE_CHECKING:
+    from repg import Bank
+
+app = typer.Typer(
+    help="Build and inspect banks of prototypes.",
+    no_args_is_help=True,
+    epilog="\b\nExamples:\n  repg prototypes build photos/ -o mine.safetensors\n  repg prototypes show cifar10",
+)
+
+Sheet = Annotated[
+    Path | None, typer.Option("--sheet", metavar="PNG", help="Draw a contact sheet of the chosen images.")
+]
+
+
+@app.command()
+@with_options(
+    Settings, only=("encoder", "encoder_weights", "size", "k", "select", "class_names", "precision", "device")
+)
+def build(
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="BANK", help="The .safetensors file to write.")],
+    source: Annotated[
+        Path | None, typer.Argument(help="Class folders, a folder, or a .zip, .npz, .h5 or .csv.")
+    ] = None,
+    text: Annotated[list[str] | None, typer.Option(help="Build a class from words, not images. Repeatable.")] = None,
+    cache: Annotated[
+        Path | None, typer.Option(metavar="H5", help="The feature cache. Default: in ~/.cache/repg.")
+    ] = None,
+    thumbnails: Annotated[bool, typer.Option(help="Keep small copies of the chosen images in the bank.")] = True,
+    sheet: Sheet = None,
+    **options: Any,
+) -> None:
+    """Embed images, and keep a few prototypes for each class.
+
+    \b
+    Examples:
+      repg prototypes build photos/ -o mine.safetensors --sheet mine.png
+      repg prototypes build train.npz --class-names cifar10 -k 5 --select closest -o paper.safetensors
+      repg prototypes build --text "a red fox" --text "a wolf" --encoder clip -o words.safetensors
+    """
+    settings = Settings(**given(Settings, options))
+    if (source and text) or not (source or text or settings.class_names):
+        raise RepgError("A bank is built from images or from words. Give a SOURCE, or else --text or --class-names.")
+    if sheet and not (source and thumbnails):
+        raise RepgError("A contact sheet is drawn from thumbnails. Build from images, without --no-thumbnails.")
+    from repg.banks.bank import check_destination
+
+    check_destination(output)
+    hardware = repg.Hardware.choose(settings.device, settings.precision)
+    with progress_bars() as progress:
+        if source:
+            choices = {
+                name: getattr(settings, name) for name in ("size", "encoder_weights", "k", "select", "class_names")
+            }
+            bank = repg.build_bank(
+                source,
+                settings.encoder,
+                cache=cache,
+                thumbnails=thumbnails,
+                hardware=hardware,
+                progress=progress,
+                **choices,
+            )
+        else:
+            texts = [*(text or []), *(read_class_names(settings.class_names) if settings.class_names else [])]
+            bank = repg.bank_from_text(
+                texts, repg.load_encoder(settings.encoder or "clip", settings.size, settings.encoder_weights, hardware)
+            )
+    if processes.is_main():
+        with sole_writer(output):
+            bank.save(output)
+        _show(bank, sheet)
+        say(f"Wrote {output}")
+
+
+@app.command("list")
+def list_banks(as_json: Json = False) -> None:
+    """List the banks that come with repg.
+
+    \b
+    Examples:
+      repg prototypes list
+    """
+    headers = {name: read_header(path) for name, path in shipped_banks().items()}
+    rows = [
+        {"name": name, "encoder": h["encoder"]["name"], "classes": len(h["classes"]), "prototypes": h["prototypes"]}
+        for name, h in headers.items()
+    ]
+    if as_json:
+        say_json(rows)
+    else:
+        say_table(
+            [["name", "encoder", "classes", "prototypes"], *([str(value) for value in row.values()] for row in rows)]
+        )
+
+
+@app.command()
+def show(
+    bank: Annotated[str, typer.Argument(help="A bank's file, or the name of a shipped one.")],
+    as_json: Json = False,
+    sheet: Sheet = None,
+) -> None:
+    """Describe a bank, and how well it separates its classes.
+
+    \b
+    Examples:
+      repg prototypes show cifar10 --json
+      repg prototypes show mine.safetensors --sheet mine.png
+    """
+    _show(repg.load_bank(bank), sheet, as_json)
+
+
+def _show(bank: "Bank", sheet: Path | None, as_json: bool = False) -> None:
+    from repg.pictures import save_png
+
+    if sheet:
+        save_png(repg.contact_sheet(bank), sheet)
+    facts = repg.summarise(bank)
+    if as_json:
+        return say_json(facts)
+    names = ", ".join(map(describe, bank.classes[:12])) + (", ..." if len(bank.classes) > 12 else "")
+    accuracy = "not measurable: it takes two classes, and a class with two images"
+    if bank.accuracy is not None:
+        accuracy = f"{bank.accuracy:.1%} of {bank.accuracy_images:,} held-out images are nearest their own class"
+    rows = [
+        ["encoder", bank.encoder.name + (f" at {bank.encoder.size} px" if bank.encoder.size else "")],
+        ["classes", f"{len(bank.classes):,}: {names}"],
+        ["prototypes", f"{facts['prototypes']:,} ({bank.selection}, K={bank.k})"],
+        ["images", f"{facts['images']:,}" + (f" ({bank.skipped:,} more were unreadable)" if bank.skipped else "")],
+        ["thumbnails", "kept in the bank" if facts["thumbnails"] else "none"],
+        ["separation", accuracy],
+    ]
+    if alike := facts["most_alike"]:
+        rows.append(
+            ["most alike", f"{' and '.join(map(describe, alike['classes']))} (cosine {alike['similarity']:.2f})"]
+        )
+    return say_table(rows)

@@ -67,12 +67,12 @@ def lock_for(path: Path) -> FileLock:
 
 
 @contextmanager
-def sole_writer(path: Path) -> Iterator[None]:
-    """Refuse at once if another command is writing `path`."""
+def sole_writer(output: Path, lock: Path | None = None) -> Iterator[None]:
+    """Refuse at once if another command is writing `output`. By default the lock is kept out of the user's folders."""
     try:
-        held = lock_for(path).acquire(timeout=0)
+        held = lock_for(lock or cache_folder("locks") / digest(output.resolve())).acquire(timeout=0)
     except Timeout:
-        raise RepgError(f"Another repg command is writing {path}. Wait for it, or choose another output.") from None
+        raise RepgError(f"Another repg command is writing {output}. Wait for it, or choose another output.") from None
     with held:
         yield
 

@@ -1,6 +1,7 @@
 """From tensors to pictures and PNG files."""
 
 import json
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -42,6 +43,13 @@ def grid(rows: Sequence[Sequence[np.ndarray]], captions: Sequence[str] = ()) -> 
         for x, image in enumerate(row):
             sheet.paste(Image.fromarray(image), (left + x * width, y * height))
     return sheet
+
+
+def text_card(text: str) -> Image.Image:
+    lines = [part for line in text.splitlines() for part in textwrap.wrap(line, 60, subsequent_indent="    ")]
+    card = Image.new("RGB", (512, 22 * len(lines) + 24), "white")
+    ImageDraw.Draw(card).multiline_text((12, 12), "\n".join(lines), "black", font_size=16)
+    return card
 
 
 def save_png(image: Image.Image, path: StrPath, settings: Mapping[str, Any] | None = None) -> None:

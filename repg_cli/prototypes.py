@@ -1,5 +1,6 @@
 """`repg prototypes build | list | show`."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,7 +9,7 @@ import typer
 import repg
 from repg import RepgError, processes
 from repg.banks.header import read_header, shipped_banks
-from repg.classes import describe, read_class_names
+from repg.classes import read_class_names
 from repg.files import sole_writer
 from repg.settings import Settings
 
@@ -63,7 +64,7 @@ def build(
 
     check_destination(output)
     hardware = repg.Hardware.choose(settings.device, settings.precision)
-    with progress_bars() as progress:
+    with sole_writer(output) if processes.is_main() else nullcontext(), progress_bars() as progress:
         if source:
             choices = {
                 name: getattr(settings, name) for name in ("size", "encoder_weights", "k", "select", "class_names")
@@ -83,8 +84,7 @@ def build(
                 texts, repg.load_encoder(settings.encoder or "clip", settings.size, settings.encoder_weights, hardware)
             )
     if processes.is_main():
-        with sole_writer(output):
-            bank.save(output)
+        bank.save(output)
         _show(bank, sheet)
         say(f"Wrote {output}")
 
@@ -127,27 +127,12 @@ def show(
 
 
 def _show(bank: "Bank", sheet: Path | None, as_json: bool = False) -> None:
+    from repg.banks.inspection import describe_bank
     from repg.pictures import save_png
 
     if sheet:
         save_png(repg.contact_sheet(bank), sheet)
-    facts = repg.summarise(bank)
     if as_json:
-        return say_json(facts)
-    names = ", ".join(map(describe, bank.classes[:12])) + (", ..." if len(bank.classes) > 12 else "")
-    accuracy = "not measurable: it takes two classes, and a class with two images"
-    if bank.accuracy is not None:
-        accuracy = f"{bank.accuracy:.1%} of {bank.accuracy_images:,} held-out images are nearest their own class"
-    rows = [
-        ["encoder", bank.encoder.name + (f" at {bank.encoder.size} px" if bank.encoder.size else "")],
-        ["classes", f"{len(bank.classes):,}: {names}"],
-        ["prototypes", f"{facts['prototypes']:,} ({bank.selection}, K={bank.k})"],
-        ["images", f"{facts['images']:,}" + (f" ({bank.skipped:,} more were unreadable)" if bank.skipped else "")],
-        ["thumbnails", "kept in the bank" if facts["thumbnails"] else "none"],
-        ["separation", accuracy],
-    ]
-    if alike := facts["most_alike"]:
-        rows.append(
-            ["most alike", f"{' and '.join(map(describe, alike['classes']))} (cosine {alike['similarity']:.2f})"]
-        )
-    return say_table(rows)
+        say_json(repg.summarise(bank))
+    else:
+        say_table(describe_bank(bank))

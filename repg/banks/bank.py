@@ -99,6 +99,9 @@ def _check(bank: Bank) -> None:
     (rows, width), classes = bank.prototypes.shape, len(bank.classes)
     limits.check(classes, limits.CLASSES, "The bank's number of classes", "Use a smaller bank.")
     limits.check(width, limits.FEATURE_WIDTH, "The bank's feature width", "Use another encoder.")
+    numbers = [bank.encoder.size or 0, bank.k, bank.skipped, bank.accuracy_images]
+    if not all(isinstance(number, int) for number in numbers) or not isinstance(bank.accuracy or 0.0, float):
+        raise ValueError("its header has text in place of a number")
     pooled = 0 if bank.pool is None else len(bank.pool)
     layout = [
         (bank.prototypes, (rows, width), torch.float32),

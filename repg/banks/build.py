@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .. import limits, processes
 from ..classes import synonyms
-from ..encoders import DEFAULT_ENCODER, SMALL_IMAGE, Encoder, EncoderSpec, canonical_name, load_encoder
+from ..encoders import DEFAULT_ENCODER, Encoder, EncoderSpec, canonical_name, load_encoder
 from ..errors import RepgError
 from ..features import CachedFeatures, cached_features
 from ..files import StrPath
@@ -54,8 +54,7 @@ def build_bank(
         labels = opened.labels or Labels.from_names([opened.name] * opened.features.shape[0])
         return _select(spec, opened.features, labels.classes, torch.from_numpy(labels.indexes), k, select)[0]
     if not isinstance(encoder, Encoder):
-        small = all(max(image_size) <= SMALL_IMAGE for image_size in opened.sizes())
-        encoder = load_encoder(encoder or DEFAULT_ENCODER, size, encoder_weights, hardware, small)
+        encoder = load_encoder(encoder or DEFAULT_ENCODER, size, encoder_weights, hardware, opened.is_small)
     features, spec = cached_features(opened, encoder, cache, progress), encoder.spec
     return processes.on_main(lambda: _from_images(opened, features, spec, k, select, thumbnails))
 

@@ -8,10 +8,11 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from ..classes import synonyms
+from ..classes import describe, synonyms
 from ..encoders import Encoder
 from ..errors import RepgError
 from ..pictures import grid
+from ..progress import Progress, silent
 from .bank import Bank
 
 _SHEET_CLASSES, _SHEET_COLUMNS = 200, 20
@@ -32,6 +33,28 @@ def summarise(bank: Bank) -> dict[str, Any]:
         "accuracy_images": bank.accuracy_images,
         "most_alike": _most_alike(bank),
     }
+
+
+def describe_bank(bank: Bank) -> list[list[str]]:
+    """The summary in words, as (heading, text)."""
+    facts = summarise(bank)
+    names = ", ".join(map(describe, bank.classes[:12])) + (", ..." if len(bank.classes) > 12 else "")
+    accuracy = "not measurable: it takes two classes, and a class with two images"
+    if bank.accuracy is not None:
+        accuracy = f"{bank.accuracy:.1%} of {bank.accuracy_images:,} held-out images are nearest their own class"
+    rows = [
+        ["encoder", bank.encoder.name + (f" at {bank.encoder.size} px" if bank.encoder.size else "")],
+        ["classes", f"{len(bank.classes):,}: {names}"],
+        ["prototypes", f"{facts['prototypes']:,} ({bank.selection}, K={bank.k})"],
+        ["images", f"{facts['images']:,}" + (f" ({bank.skipped:,} more were unreadable)" if bank.skipped else "")],
+        ["thumbnails", "kept in the bank" if facts["thumbnails"] else "none"],
+        ["separation", accuracy],
+    ]
+    if alike := facts["most_alike"]:
+        rows.append(
+            ["most alike", f"{' and '.join(map(describe, alike['classes']))} (cosine {alike['similarity']:.2f})"]
+        )
+    return rows
 
 
 def _most_alike(bank: Bank) -> dict[str, Any] | None:
@@ -61,10 +84,14 @@ def contact_sheet(bank: Bank) -> Image.Image:
 
 
 @torch.no_grad()
-def similarity(images: np.ndarray, bank: Bank, encoder: Encoder, target: str | None = None) -> Tensor:
+def similarity(
+    images: np.ndarray, bank: Bank, encoder: Encoder, target: str | None = None, progress: Progress = silent
+) -> Tensor:
     """For uint8 NHWC images, the similarity to the nearest prototype of class `target`, or of any class."""
     encoder.spec.check_fits(bank.encoder)
     rows = slice(None) if target is None else bank.labels == bank.class_list.find(target)
-    batches = (list(images[start : start + encoder.batch_size]) for start in range(0, len(images), encoder.batch_size))
-    features = torch.cat([encoder.extract(batch)["features"].cpu() for batch in batches])
-    return (bank.space(features) @ bank.space(bank.prototypes[rows]).T).amax(1)
+    features: list[Tensor] = []
+    for start in range(0, len(images), encoder.batch_size):
+        features.extend(encoder.extract(list(images[start : start + encoder.batch_size]))["features"].cpu())
+        progress("Scoring", len(features), len(images))
+    return (bank.space(torch.stack(features)) @ bank.space(bank.prototypes[rows]).T).amax(1)

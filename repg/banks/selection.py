@@ -38,7 +38,7 @@ class Selection:
 def select_prototypes(table: Any, labels: Tensor, k: int, method: str) -> Selection:
     """`table` slices like a NumPy array. Classes are numbered without gaps, and rows labelled -1 are left out."""
     counts = labels[labels >= 0].bincount()
-    shuffled = torch.from_numpy(np.random.default_rng(0).permutation(len(labels)))
+    shuffled = torch.from_numpy(np.random.default_rng(0).permutation(np.flatnonzero(labels >= 0)))
     places = _first_of_each_class(shuffled, labels, max(k, _SAMPLE_VALUES // table.shape[1] // len(counts)))
     means, sample = _means_and_sample(table, labels, counts, places)
     space = Space.fit(sample.features[:_SPACE_ROWS], sample.labels[:_SPACE_ROWS])
@@ -83,7 +83,7 @@ def _cluster(sample: Rows, k: int, space: Space) -> Rows:
         members, count = sample[rows], min(k, len(rows))
         points = space(members.features)
         spread = points - points.mean(0)
-        axis = torch.ones(points.shape[1])
+        axis = spread[spread.norm(dim=1).argmax()]
         for _ in range(10):  # power iteration
             axis = F.normalize(spread.T @ (spread @ axis), dim=0)
         assigned = (spread @ axis).argsort().argsort() * count // len(rows)

@@ -12,7 +12,7 @@ from .encoder import Encoder, EncoderSpec
 
 __all__ = [
     "DEFAULT_ENCODER",
-    "SMALL_IMAGE",
+    "ENCODER_NAMES",
     "Encoder",
     "EncoderSpec",
     "canonical_name",
@@ -21,7 +21,6 @@ __all__ = [
 ]
 
 DEFAULT_ENCODER = "dinov2-small"
-SMALL_IMAGE = 64  # up to this many pixels a side, a smaller encoder input loses little and costs a quarter
 _FAMILIES = {
     "dinov2-small": "dinov2",
     "dinov2-base": "dinov2",
@@ -32,6 +31,7 @@ _FAMILIES = {
     "timm": "timm_models",
     "open_clip": "clip",
 }
+ENCODER_NAMES = (*(name for name in _FAMILIES if name not in ("timm", "open_clip")), "clip")
 
 
 def canonical_name(name: str) -> str:

@@ -56,6 +56,7 @@ def _fit(encode: Encode, factor: int) -> dict[str, Tensor]:
 
 
 def _dead_leaves(size: int, seed: int) -> Tensor:
+    """Overlapping discs of every size, under grain and a tint."""
     chance = np.random.default_rng(seed)
     picture = Image.new("RGB", (2 * size, 2 * size), "grey")
     for radius in sorted(size / 32 * (1 + chance.pareto(1.2, 250)), reverse=True):
@@ -63,4 +64,10 @@ def _dead_leaves(size: int, seed: int) -> Tensor:
         colour = (chance.uniform(20, 235) + chance.normal(0, 30, 3)).clip(0, 255).astype(int)
         ImageDraw.Draw(picture).ellipse((x - radius, y - radius, x + radius, y + radius), tuple(colour))
     picture = picture.filter(ImageFilter.GaussianBlur(chance.uniform(0, 4))).reduce(2)
-    return torch.from_numpy(np.array(picture)).permute(2, 0, 1) / 127.5 - 1
+    leaves = np.asarray(picture).transpose(2, 0, 1) / 127.5 - 1
+
+    frequency = np.hypot(np.fft.fftfreq(size)[:, None], np.fft.rfftfreq(size)).clip(min=1 / size)
+    grain = np.fft.irfft2(np.fft.rfft2(chance.normal(size=(4, size, size))) / frequency ** chance.uniform(0.7, 1.5))
+    grain = (grain[0] + 0.3 * grain[1:]) / grain.std() * chance.uniform(0, 0.25)
+    tint = chance.normal(0, 0.25) + chance.normal(0, 0.1, (3, 1, 1))
+    return torch.from_numpy(0.7 * leaves + grain + tint).float().clamp(-1, 1)

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .. import processes
-from ..encoders import SMALL_IMAGE, Encoder, canonical_name, load_encoder
+from ..encoders import Encoder, canonical_name, load_encoder
 from ..errors import RepgError
 from ..features import CachedFeatures, cached_features
 from ..files import StrPath
@@ -197,8 +197,7 @@ class Evaluator:
 
     @cached_property
     def _judge(self) -> Encoder:
-        small = all(max(size) <= SMALL_IMAGE for size in self.reference.sizes())
-        return load_encoder(str(self.judge_name), hardware=self.hardware, small_images=small)
+        return load_encoder(str(self.judge_name), hardware=self.hardware, small_images=self.reference.is_small)
 
     @cached_property
     def _reference_features(self) -> CachedFeatures:

@@ -60,11 +60,11 @@ def build_dit(weights: StateDict, heads: int | None = None) -> Any:
         )
     with torch.device("meta"):
         network: Any = DiTTransformer2DModel(
-            heads,
-            width // heads,
-            channels,
-            outputs,
-            depth,
+            num_attention_heads=heads,
+            attention_head_dim=width // heads,
+            in_channels=channels,
+            out_channels=outputs,
+            num_layers=depth,
             sample_size=size,
             patch_size=patch,
             num_embeds_ada_norm=classes,

@@ -120,7 +120,7 @@ def _write(comparison: Comparison, output: Path) -> None:
         "results.tex": table.as_latex(comparison),
         "report.html": page.render(comparison),
     }
-    with sole_writer(output / "results.json"):
+    with sole_writer(output):
         for name, text in files.items():
             write_text(output / name, text)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils._triton import has_triton
 
 from .. import processes
-from ..encoders import SMALL_IMAGE, reload_encoder
+from ..encoders import reload_encoder
 from ..errors import RepgError
 from ..guidance import Guide, Targets
 from ..hardware import upload
@@ -25,6 +25,7 @@ from ..sampling.pipeline_hook import PipelineHook
 from ..sampling.sampler import Nudge, State, sample_steps, seeded_noise
 from ..sampling.steps import plan_steps
 from ..sampling.vae_decoders import decoder_for
+from ..sources.base import SMALL_IMAGE
 from ..sources.containers import open_arrays, reading
 from .plan import Plan
 

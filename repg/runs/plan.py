@@ -192,7 +192,7 @@ def _find_bank(settings: Settings, model: ModelCard, hardware: Hardware, progres
             progress=progress,
         )
     spec = source.encoder
-    if canonical_name(settings.encoder or spec.name) != spec.name or (
+    if (settings.encoder and canonical_name(settings.encoder) != spec.name) or (
         spec.size and settings.size not in (None, spec.size)
     ):
         raise RepgError(

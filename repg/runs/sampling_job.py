@@ -48,7 +48,7 @@ def carry_out(plan: Plan, folder: Path, load_model: Callable[[], Any], progress:
         stores: list[RunStore] = []  # only the main process has one
 
         def begin() -> list[int]:
-            held.enter_context(sole_writer(folder / RECORD))
+            held.enter_context(sole_writer(folder, lock=folder / RECORD))
             stores.append(RunStore(folder, plan))
             stores[0].begin()
             return stores[0].pending

@@ -18,7 +18,7 @@ from ..settings import format_seeds
 from ..sources.run_folder import RECORD, RUN_FORMAT, Run, finished_seeds, image_name, read_record, trace_path
 from .plan import Plan
 
-_GRID_IMAGES, _GRID_TILE = 100, 256
+_GRID_IMAGES, _GRID_TILE, _LEAST_TILE = 100, 256, 96
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,8 @@ def _overview(run: Run) -> Image.Image:
     for index in range(min(len(run), _GRID_IMAGES)):
         tile = _read(run, index)
         tile.thumbnail((_GRID_TILE, _GRID_TILE))
-        tiles.append(np.asarray(tile))
+        zoom = max(1, _LEAST_TILE // max(tile.size))
+        tiles.append(np.asarray(tile).repeat(zoom, 0).repeat(zoom, 1))
     classes = len(run.record["labels"])
     columns = classes if 4 <= classes <= 10 and len(tiles) >= 2 * classes else math.ceil(len(tiles) ** 0.5)
     return grid([tiles[start : start + columns] for start in range(0, len(tiles), columns)])

@@ -14,7 +14,17 @@ from .image_files import ImageFiles, ZippedImages, is_image_name, open_folder
 from .label_table import open_table
 from .run_folder import RECORD, Run
 
-__all__ = ["FeatureSet", "ImageArray", "ImageSet", "Labels", "Run", "UnreadableImage", "open_images", "open_source"]
+__all__ = [
+    "FeatureSet",
+    "ImageArray",
+    "ImageFiles",
+    "ImageSet",
+    "Labels",
+    "Run",
+    "UnreadableImage",
+    "open_images",
+    "open_source",
+]
 
 
 def open_source(source: StrPath | ImageSet | FeatureSet, class_names: str | None = None) -> ImageSet | FeatureSet:

@@ -13,6 +13,8 @@ from ..classes import are_numbers, in_order
 from ..errors import RepgError
 from ..files import digest
 
+SMALL_IMAGE = 64  # up to this many pixels a side, a smaller encoder input loses little and costs far less
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -61,6 +63,10 @@ class ImageSet(ABC):
     def fingerprint(self) -> str:
         """Changes whenever an image or their order does."""
         return digest(len(self), self._content_hash())
+
+    @property
+    def is_small(self) -> bool:
+        return all(max(size) <= SMALL_IMAGE for size in self.sizes())
 
     def sizes(self, probes: int = 16) -> set[tuple[int, int]]:
         """The sizes among a few images spread over the set."""

@@ -1,0 +1,118 @@
+"""Guidance inside diffusers pipelines."""
+
+import diffusers
+import numpy as np
+import pytest
+import tiny_pipelines
+import torch
+from helpers import pixels
+
+import repg
+from repg.guidance import Guide
+
+FAMILIES = ["sd15", "sd2-v", "sdxl", "sd3", "flux"]
+
+
+def draw(pipeline, seeds=(0, 1), **options):
+    generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+    options = {"num_inference_steps": 5, "width": 24, "height": 16, "output_type": "np"} | options
+    return pipeline(prompt=["a"] * len(seeds), generator=generators, **options).images
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_guided_inside_the_block_and_untouched_after(tiny, family):
+    pipeline = tiny_pipelines.make(family)
+    plain, attributes = draw(pipeline), set(vars(pipeline.scheduler))
+    with repg.guided(pipeline, tiny.bank, "red", encoder_weights=tiny.weights):
+        guided, alone = draw(pipeline), draw(pipeline, seeds=[1])
+    assert (np.abs(guided - plain).mean((1, 2, 3)) > 1e-3).all()
+    assert np.abs(alone[0] - guided[1]).mean() < 0.2 * np.abs(guided - plain).mean()
+    assert np.array_equal(draw(pipeline), plain) and set(vars(pipeline.scheduler)) == attributes
+    with repg.guided(pipeline, tiny.bank, strength=0):
+        assert np.array_equal(draw(pipeline), plain)
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "options"),
+    [
+        *[
+            (name, {"prediction_type": kind})
+            for name in ("EulerDiscrete", "DPMSolverMultistep", "HeunDiscrete")
+            for kind in ("epsilon", "v_prediction")
+        ],
+        ("DDIM", {"clip_sample": False, "prediction_type": "sample"}),
+        ("KDPM2Discrete", {}),
+        ("EulerDiscrete", {"use_karras_sigmas": True}),
+        ("FlowMatchEulerDiscrete", {"shift": 2.0}),
+        ("UniPCMultistep", {"prediction_type": "flow_prediction", "use_flow_sigmas": True}),
+    ],
+)
+def test_the_guide_sees_x0_and_the_scheduler_gets_the_shifted_one(tiny, monkeypatch, scheduler, options):
+    """An ideal denoiser of one image, written without repg, and a guide that always adds 0.25."""
+    pipeline = diffusers.DDPMPipeline.from_pretrained(tiny.model)
+    pipeline.scheduler = scheduler = getattr(diffusers, f"{scheduler}Scheduler")(**options)
+    kind = "flow_prediction" if "shift" in options else options.get("prediction_type", "epsilon")
+    truth, seen = torch.full((1, 3, 16, 16), -0.5), []
+    monkeypatch.setattr(Guide, "shift", lambda self, x0, sigma, targets: seen.append(x0) or torch.full_like(x0, 0.25))
+    with repg.guided(pipeline, tiny.bank, rule="eq10", encoder_weights=tiny.weights):
+        scheduler.set_timesteps(8)
+        x = torch.randn_like(truth) * getattr(scheduler, "init_noise_sigma", 1)
+        for t in scheduler.timesteps:
+            if kind == "flow_prediction":
+                output = (x - truth) / (t / 1000)
+            else:
+                abar = np.interp(float(t), np.arange(1000), scheduler.alphas_cumprod)
+                epsilon = (scheduler.scale_model_input(x, t) - abar**0.5 * truth) / (1 - abar) ** 0.5
+                output = {
+                    "epsilon": epsilon,
+                    "sample": truth,
+                    "v_prediction": abar**0.5 * epsilon - (1 - abar) ** 0.5 * truth,
+                }[kind]
+            x = scheduler.step(output, t, x).prev_sample
+    assert len(seen) >= 7 and all(torch.allclose(x0, truth, atol=1e-2) for x0 in seen)
+    assert (x - (truth + 0.25)).abs().mean() < 0.03
+
+
+def test_flux_patches_are_unpacked_as_its_pipeline_does(tiny, monkeypatch):
+    pipeline = tiny_pipelines.make("flux")
+    ramp = torch.arange(16 * 8 * 12.0).reshape(1, 16, 8, 12) / 1000
+    monkeypatch.setattr(Guide, "shift", lambda self, x0, sigma, targets: ramp - x0)
+    with repg.guided(pipeline, tiny.bank, rule="eq10", encoder_weights=tiny.weights):
+        latents = draw(pipeline, seeds=[0], output_type="latent")
+    assert torch.allclose(pipeline._unpack_latents(latents, 16, 24, pipeline.vae_scale_factor), ramp, atol=1e-3)
+
+
+def test_what_cannot_be_guided_is_refused(tiny):
+    pipeline, options = tiny_pipelines.make("sd15"), {"encoder_weights": tiny.weights}
+    with (
+        pytest.raises(repg.RepgError, match="authors' rule"),
+        repg.guided(pipeline, tiny.bank, rule="authors", **options),
+    ):
+        pass
+    with pytest.raises(repg.RepgError, match="scheduler was replaced"), repg.guided(pipeline, tiny.bank, **options):
+        pipeline.scheduler = diffusers.EDMEulerScheduler()
+    with pytest.raises(repg.RepgError, match="EDMEulerScheduler"), repg.guided(pipeline, tiny.bank, **options):
+        pass
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_sampling_a_pipeline_from_the_command_line(tiny, tmp_path, cli, family):
+    pipeline = tiny_pipelines.make(family)
+    pipeline.save_pretrained(tmp_path / "model")
+    flags = [
+        "--latent",
+        tmp_path / "model",
+        *tiny.sample_flags[2:],
+        "--prompt",
+        "a",
+        "--seeds",
+        "0-1",
+        "--steps",
+        5,
+        "--resolution",
+        "24x16",
+    ]
+    for name, more in {"plain": ["--strength", 0], "guided": ["--class", "red", "--decoder", "full"]}.items():
+        cli("sample", *flags, *more, "--device", "cpu", "-o", tmp_path / name)
+    plain, guided = (pixels(repg.Run(tmp_path / name)) for name in ("plain", "guided"))
+    assert np.abs(plain - 255 * draw(pipeline)).max() <= 1 and np.abs(guided - plain).mean() > 0.25

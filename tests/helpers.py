@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from PIL import Image
 
+import repg
+
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests/fixtures"
 GOLDEN, SMALL_DIT = FIXTURES / "golden", FIXTURES / "small-dit"
@@ -76,3 +78,14 @@ def run_repg(*arguments, env=None, **options):
     """The real command, in a process of its own."""
     command = [*REPG, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), **options)
+
+
+def judged_accuracy(images, data):
+    """How many of the images, whose classes run 0 to 9 in turn, a ResNet-50 trained on CIFAR-10 features agrees with."""
+    from repg.features import cached_features
+    from repg.metrics.class_metrics import Judge
+
+    network, real = repg.load_encoder("timm:resnet50.a1_in1k", 128), repg.open_images(data / "cifar10-test-1k.npz")
+    judge = Judge(cached_features(real, network).read("features"), torch.from_numpy(real.labels.indexes))
+    features = cached_features(repg.ImageArray(images.astype(np.uint8)), network).read("features")
+    return judge.accuracy(features, torch.arange(len(images)) % 10).value

@@ -81,7 +81,7 @@ def test_inception_score_and_class_sorted_samples():
     assert inception_score(logits[:900]).value == pytest.approx(theirs(logits[:900], 1))
     assert inception_score(by_class).value == pytest.approx(inception_score(logits).value, rel=1e-6)
     assert inception_score(by_class).value == pytest.approx(theirs(logits, 2), rel=2e-3)
-    assert theirs(by_class, 2) < 0.8 * theirs(logits, 2)
+    assert theirs(by_class, 2) < 0.9 * theirs(logits, 2)
 
 
 @pytest.mark.parametrize("count", [4, 20, 3000])

@@ -26,7 +26,7 @@ def describe(source: str, vae: str | None) -> ModelCard:
         local_identity(source),
         latent=True,
         classes=(),
-        load=lambda hardware: _load_pipeline(source, vae, hardware),
+        load=lambda hardware: _load_pipeline(source, index, vae, hardware),
     )
     if "text_encoder" in index:
         return replace(card, takes_prompts=True, bank="imagenet", steps=None, cfg=None)
@@ -101,10 +101,12 @@ def _read_scheduler(config: dict[str, Any], source: str) -> tuple[np.ndarray, st
     return abar, scheduler.config.prediction_type, scheduler.config.clip_sample
 
 
-def _load_pipeline(source: str, vae: str | None, hardware: Hardware) -> Any:
+def _load_pipeline(source: str, index: dict[str, Any], vae: str | None, hardware: Hardware) -> Any:
     from diffusers import DiffusionPipeline
 
-    parts = {"vae": load_network("AutoencoderKL", vae, None).to(hardware.dtype)} if vae else {}
+    parts: dict[str, Any] = {name: None for name, part in index.items() if part == [None, None]}  # saved without them
+    if vae:
+        parts["vae"] = hardware.place(load_network("AutoencoderKL", vae, None))
     with downloading(f"the pipeline {source}"):
         pipeline = DiffusionPipeline.from_pretrained(source, torch_dtype=hardware.dtype, cache_dir=hub_cache(), **parts)
     pipeline.set_progress_bar_config(disable=True)

@@ -1,0 +1,88 @@
+"""The only places that the nodes read and write: models/repg and ComfyUI's input folder."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import folder_paths
+
+from ..repg.banks.header import SUFFIX, shipped_banks
+from ..repg.errors import RepgError
+from ..repg.files import stored_under
+from ..repg.sources import ImageFiles, open_images
+
+_CHECKPOINTS = (".safetensors", ".pt", ".pth", ".tar", ".bin", ".ckpt")
+
+
+def home() -> Path:
+    return Path(folder_paths.models_dir) / "repg"
+
+
+def register() -> None:
+    folder_paths.add_model_folder_path("repg", str(home()))
+    for part in ("encoders", "denoisers"):
+        (home() / part).mkdir(parents=True, exist_ok=True)
+
+
+def kept_inside() -> AbstractContextManager[None]:
+    """Sends the core's downloads and caches to ComfyUI's own folders. The dot hides them from model lists."""
+    return stored_under(home() / ".cache")
+
+
+def _listed(pattern: str) -> dict[str, Path]:
+    """By name relative to models/repg, or to its twins in extra_model_paths.yaml. The first folder wins."""
+    roots = [Path(root) for root in reversed(folder_paths.get_folder_paths("repg"))]
+    found = {path.relative_to(root).as_posix(): path for root in roots for path in root.glob(pattern)}
+    return {name: found[name] for name in sorted(found) if not re.search(r"(^|/)\.", name)}
+
+
+def banks() -> dict[str, Path]:
+    own = _listed(f"**/*{SUFFIX}")
+    return shipped_banks() | {
+        name: path for name, path in own.items() if not name.startswith(("encoders/", "denoisers/"))
+    }
+
+
+def encoder_files() -> dict[str, Path]:
+    return {name: path for name, path in _listed("encoders/*").items() if path.suffix in _CHECKPOINTS}
+
+
+def denoisers() -> dict[str, Path]:
+    return {name: path for name, path in _listed("denoisers/*").items() if path.is_dir() or path.suffix in _CHECKPOINTS}
+
+
+def input_sources() -> dict[str, Path]:
+    """Folders and zips, up to two levels down."""
+    root = Path(folder_paths.get_input_directory())
+    paths = sorted(
+        path for path in [*root.glob("*"), *root.glob("*/*")] if path.is_dir() or path.suffix.lower() == ".zip"
+    )
+    return {path.relative_to(root).as_posix(): path for path in paths if not path.name.startswith(".")}
+
+
+def pick(name: str, listed: dict[str, Path], place: str) -> Path:
+    """A workflow can name only what is listed, so no path in it reaches any other file."""
+    if name not in listed:
+        raise RepgError(
+            f"There is no {name!r} in ComfyUI's {place} folder. Put it there, or choose from: {', '.join(listed)}."
+        )
+    return listed[name]
+
+
+def open_input(name: str) -> ImageFiles:
+    images, root = open_images(pick(name, input_sources(), "input")), Path(folder_paths.get_input_directory()).resolve()
+    assert isinstance(images, ImageFiles)
+    files = [images.root] if images.root.is_file() else (images.root / path for path in images.paths)
+    if not all(file.resolve().is_relative_to(root) for file in files):
+        raise RepgError(f"{name} has links that lead out of ComfyUI's input folder. Copy the images into it.")
+    return images
+
+
+def bank_destinations(name: str) -> Iterator[Path]:
+    """NAME.safetensors, then NAME-2.safetensors and so on."""
+    stem = name.strip().removesuffix(SUFFIX)
+    if not re.fullmatch(r"\w[\w .,()+-]{0,99}", stem):
+        raise RepgError(f"{name!r} is not a plain file name. Use letters, digits, spaces and dashes, with no folders.")
+    return itertools.chain([home() / f"{stem}{SUFFIX}"], (home() / f"{stem}-{n}{SUFFIX}" for n in itertools.count(2)))

@@ -1,0 +1,59 @@
+"""What travels between the nodes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import torch
+from comfy_api.latest import io
+
+from ..repg.banks.bank import Bank
+from ..repg.encoders import DEFAULT_ENCODER, Encoder, load_encoder
+from ..repg.errors import RepgError
+from ..repg.files import content_hash
+from ..repg.hardware import Hardware
+from . import folders, host
+
+PROTOTYPES, ENCODER = io.Custom("REPG_PROTOTYPES"), io.Custom("REPG_ENCODER")
+
+
+@dataclass(frozen=True)
+class EncoderChoice:
+    name: str = DEFAULT_ENCODER
+    size: int | None = None
+    weights: Path | None = None
+
+    @contextmanager
+    def working(self, small_images: bool = False) -> Iterator[Encoder]:
+        with folders.kept_inside():
+            encoder = _load(self, small_images, self.weights and content_hash([self.weights]))
+            with host.on_device(encoder):
+                yield encoder
+
+
+@dataclass(frozen=True)
+class Prototypes:
+    bank: Bank
+    weights: Path | None = None  # of its encoder, if they are not the published ones
+
+    @property
+    def encoder(self) -> EncoderChoice:
+        spec = self.bank.encoder
+        if spec.own_weights and self.weights is None:
+            raise RepgError(
+                f"This bank was built with {spec.name} weights from a file. Connect RepG Load Encoder to its loader."
+            )
+        return EncoderChoice(spec.name, spec.size, self.weights)
+
+    def target(self, name: str) -> str | None:
+        """A class input, where blank or "nearest" means no one class."""
+        return None if name.strip().lower() in ("", "nearest") and name not in self.bank.classes else name.strip()
+
+
+@lru_cache(maxsize=2)
+def _load(choice: EncoderChoice, small_images: bool, weights_hash: str | None) -> Encoder:
+    """`weights_hash` is here so that a changed file is loaded again."""
+    resting = Hardware(torch.device("cpu"), host.hardware().dtype)
+    return load_encoder(choice.name, choice.size, choice.weights, resting, small_images)

@@ -30,9 +30,7 @@ def choose_decoder(latent_format: Any, vae: Any, name: str) -> Lender:
     elif vae is None:
         raise RepgError(f"The {name} decoder needs the model's VAE. Connect it, or choose the preview decoder.")
     elif vae.latent_channels != latent_format.latent_channels:
-        raise RepgError(
-            f"The VAE has {vae.latent_channels} channels and the model {latent_format.latent_channels}. Connect the model's own VAE."
-        )
+        raise RepgError(f"The VAE has {vae.latent_channels} channels, unlike the model. Connect the model's own VAE.")
     elif name == "full":
         return lambda: _full(latent_format, vae)
     else:
@@ -76,7 +74,7 @@ def _full(latent_format: Any, vae: Any) -> Iterator[Decoder]:
         scale = latent_format.process_out(zeros + 1).to(device) - offset
 
     def decode(latents: Tensor) -> Tensor:
-        images = network.decode((latents[:, :, None] if frame else latents) * scale + offset)
+        images = network.decode((latents[:, :, None] if frame else latents).float() * scale + offset)
         return images[:, :3, 0] if images.ndim == 5 else images[:, :3]
 
     with host.on_device(network, torch.float32):

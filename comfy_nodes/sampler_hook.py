@@ -55,7 +55,7 @@ class SamplerHook:
         if noise.ndim not in (4, 5) or noise.shape[2:-2] not in ((), (1,)):
             kind = type(patcher.model).__name__
             raise RepgError(
-                f"RepG guides still images, and this {kind} latent is video or audio. Use one frame, or bypass the node."
+                f"RepG guides still images, and this {kind} latent is video or audio. Use one frame, or bypass it."
             )
         if len(sigmas) < 2:
             return sample(noise, latent, sampler, sigmas, *args, **kwargs)
@@ -75,7 +75,7 @@ class SamplerHook:
                 self.negatives and self.negatives.bank,
             )
             classes = self.classes and [self.classes[i % len(self.classes)] for i in range(len(noise))]
-            targets = Targets.draw(seeds_from(noise if noise.any() else latent), classes, guide.device)
+            targets = guide.targets(seeds_from(noise if noise.any() else latent), classes)
             self._run = run = _Run(guide, targets, sampling, (low, high))
             try:
                 result = sample(noise, latent, sampler, sigmas, *args, **kwargs)

@@ -131,7 +131,7 @@ def _extract(images: ImageSet, network: Extractor, batches: list[range]) -> Iter
                 outputs[name][list(pixels)] = values.cpu().numpy()
         if not all(np.isfinite(values).all() for values in outputs.values()):
             raise RepgError(
-                f"The network gave non-finite features for {images.name}. Check its weights, or use --precision float32."
+                f"The features of {images.name} are not finite. Check the weights, or use --precision float32."
             )
         return _Batch(rows, outputs, problems)
 

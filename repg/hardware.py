@@ -34,6 +34,10 @@ class Hardware:
         return str(self.dtype).removeprefix("torch.")
 
     @property
+    def is_16_bit_cpu(self) -> bool:
+        return self.device.type == "cpu" and self.dtype != torch.float32
+
+    @property
     def wide_range(self) -> "Hardware":
         """For gradients and VAEs, whose values fall outside float16's range."""
         return Hardware(self.device, torch.float32) if self.dtype == torch.float16 else self
@@ -42,6 +46,9 @@ class Hardware:
         """Freeze a network and lay it out for fast inference here."""
         # nn.Module's own method, since diffusers' override warns about every cast.
         nn.Module.to(network, self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        for layer in network.modules():
+            if type(layer) is nn.GroupNorm and self.is_16_bit_cpu:
+                layer.__class__ = _SteadyGroupNorm
         return network.eval().requires_grad_(False)
 
     def feed(self, images: Tensor) -> Tensor:
@@ -55,6 +62,19 @@ class Hardware:
         bytes_per_pixel = 4096 * self.dtype.itemsize  # room for a UNet's or VAE's activations
         fitting = torch.cuda.mem_get_info(self.device)[0] // (2 * pixels * bytes_per_pixel)
         return min(256, 1 << max(fitting.bit_length() - 1, 0))
+
+
+class _SteadyGroupNorm(nn.GroupNorm):
+    """Gives an image the same bits in any batch.
+
+    On a CPU, torch sums a large channels-last map in an order that depends on the batch size and thread count. In 16
+    bits, guidance grows that rounding into a visibly different picture.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim != 4 or input.shape[2] * input.shape[3] < 1024:
+            return super().forward(input)
+        return super().forward(input.contiguous()).contiguous(memory_format=torch.channels_last)
 
 
 def upload(values: Tensor, device: torch.device) -> Tensor:

@@ -26,9 +26,13 @@ def downloading(what: str) -> AbstractContextManager[None]:
     return explained(f"Could not get {what}", _CHECK_NETWORK)
 
 
+def download_path(url: str) -> Path:
+    return cache_folder("downloads") / f"{digest(url)[:8]}-{url.rsplit('/', 1)[-1]}"
+
+
 def download(url: str) -> Path:
     """The cached copy of `url`, fetched with a progress bar if there is none."""
-    path = cache_folder("downloads") / f"{digest(url)[:8]}-{url.rsplit('/', 1)[-1]}"
+    path = download_path(url)
     with lock_for(path), downloading(url):
         if not path.exists():
             torch.hub.download_url_to_file(url, str(path))
@@ -75,7 +79,7 @@ def load_strictly(network: nn.Module, weights: Mapping[str, Tensor], what: str) 
 def weights_hash(tensors: Iterable[Tensor]) -> str:
     """A hash of the values alone, so that it survives a library renaming or reordering its layers."""
     arrays = (tensor.detach().cpu().float().contiguous().numpy() for tensor in tensors)
-    return digest(sorted(hashlib.sha256(array).hexdigest() for array in arrays))
+    return digest(sorted(hashlib.sha256(array.data).hexdigest() for array in arrays))
 
 
 def renamed(weights: StateDict, rules: Sequence[tuple[str, str]]) -> StateDict:

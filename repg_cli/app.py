@@ -13,6 +13,7 @@ from repg import RepgError
 from repg.errors import first_line, is_disk_full, is_out_of_memory
 
 from . import prototypes, sampling, scoring
+from .options import examples
 from .terminal import Messages, say
 
 app = typer.Typer(
@@ -20,13 +21,15 @@ app = typer.Typer(
     rich_markup_mode=None,  # plain help, which needs no slow import
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    epilog="\b\nExamples:\n  repg sample --class horse\n  repg prototypes build photos/ -o mine.safetensors\n  repg compare --class all --reference test.npz -o report",
+    epilog=examples(
+        "repg sample --class horse",
+        "repg prototypes build photos/ -o mine.safetensors",
+        "repg compare --class all --reference test.npz -o report",
+    ),
 )
 app.add_typer(prototypes.app, name="prototypes")
-app.command()(sampling.sample)
-app.command("eval")(scoring.evaluate)
-app.command()(scoring.compare)
-app.command()(sampling.presets)
+app.add_typer(sampling.app)
+app.add_typer(scoring.app)
 
 
 def _print_version(asked: bool) -> None:
@@ -50,7 +53,7 @@ def main() -> None:
     if not (debugging := os.environ.get("REPG_DEBUG")):
         _quieten_libraries()
     try:
-        code = app(standalone_mode=False)
+        code = app(prog_name="repg", standalone_mode=False)
         problem = "Interrupted. What was finished is kept: run the same command to go on." if code == 130 else None
     except Exception as error:
         code, problem = getattr(error, "exit_code", 1), _explain(error)

@@ -36,6 +36,11 @@ def with_options(*types: Any, only: tuple[str, ...] = ()) -> Callable[[Command],
     return decorate
 
 
+def examples(*commands: str) -> str:
+    """The end of a help page. The \\b keeps Click from rewrapping it."""
+    return "\b\nExamples:\n" + "\n".join(f"  {command}" for command in commands)
+
+
 def given(kind: Any, options: dict[str, Any]) -> dict[str, Any]:
     """The fields of `kind` that the user typed."""
     return {field.name: options[field.name] for field in fields(kind) if options.get(field.name) not in (None, [])}

@@ -13,7 +13,7 @@ from repg.classes import read_class_names
 from repg.files import sole_writer
 from repg.settings import Settings
 
-from .options import Json, given, with_options
+from .options import Json, examples, given, with_options
 from .terminal import progress_bars, say, say_json, say_table
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 app = typer.Typer(
     help="Build and inspect banks of prototypes.",
     no_args_is_help=True,
-    epilog="\b\nExamples:\n  repg prototypes build photos/ -o mine.safetensors\n  repg prototypes show cifar10",
+    epilog=examples("repg prototypes build photos/ -o mine.safetensors", "repg prototypes show cifar10"),
 )
 
 Sheet = Annotated[
@@ -30,7 +30,13 @@ Sheet = Annotated[
 ]
 
 
-@app.command()
+@app.command(
+    epilog=examples(
+        "repg prototypes build photos/ -o mine.safetensors --sheet mine.png",
+        "repg prototypes build train.npz --class-names cifar10 -k 5 --select closest -o paper.safetensors",
+        'repg prototypes build --text "a red fox" --text "a wolf" --encoder clip -o words.safetensors',
+    )
+)
 @with_options(
     Settings, only=("encoder", "encoder_weights", "size", "k", "select", "class_names", "precision", "device")
 )
@@ -47,14 +53,7 @@ def build(
     sheet: Sheet = None,
     **options: Any,
 ) -> None:
-    """Embed images, and keep a few prototypes for each class.
-
-    \b
-    Examples:
-      repg prototypes build photos/ -o mine.safetensors --sheet mine.png
-      repg prototypes build train.npz --class-names cifar10 -k 5 --select closest -o paper.safetensors
-      repg prototypes build --text "a red fox" --text "a wolf" --encoder clip -o words.safetensors
-    """
+    """Embed images, and keep a few prototypes for each class."""
     settings = Settings(**given(Settings, options))
     if (source and text) or not (source or text or settings.class_names):
         raise RepgError("A bank is built from images or from words. Give a SOURCE, or else --text or --class-names.")
@@ -89,14 +88,9 @@ def build(
         say(f"Wrote {output}")
 
 
-@app.command("list")
+@app.command("list", epilog=examples("repg prototypes list"))
 def list_banks(as_json: Json = False) -> None:
-    """List the banks that come with repg.
-
-    \b
-    Examples:
-      repg prototypes list
-    """
+    """List the banks that come with repg."""
     headers = {name: read_header(path) for name, path in shipped_banks().items()}
     rows = [
         {"name": name, "encoder": h["encoder"]["name"], "classes": len(h["classes"]), "prototypes": h["prototypes"]}
@@ -110,19 +104,15 @@ def list_banks(as_json: Json = False) -> None:
         )
 
 
-@app.command()
+@app.command(
+    epilog=examples("repg prototypes show cifar10 --json", "repg prototypes show mine.safetensors --sheet mine.png")
+)
 def show(
     bank: Annotated[str, typer.Argument(help="A bank's file, or the name of a shipped one.")],
     as_json: Json = False,
     sheet: Sheet = None,
 ) -> None:
-    """Describe a bank, and how well it separates its classes.
-
-    \b
-    Examples:
-      repg prototypes show cifar10 --json
-      repg prototypes show mine.safetensors --sheet mine.png
-    """
+    """Describe a bank, and how well it separates its classes."""
     _show(repg.load_bank(bank), sheet, as_json)
 
 

@@ -9,25 +9,27 @@ import repg
 from repg.presets import PRESETS
 from repg.settings import Settings
 
-from .options import Preset, settings_from, with_options
+from .options import Preset, examples, settings_from, with_options
 from .terminal import progress_bars, say, say_table
 
+app = typer.Typer()
 
+
+@app.command(
+    epilog=examples(
+        "repg sample --class horse",
+        "repg sample --class all --seeds 0-999 --npz -o runs/steered",
+        'repg sample --latent dit --class "golden retriever"',
+        'repg sample --latent stabilityai/stable-diffusion-xl-base-1.0 --prompt "a dog" --prototypes my-dog/',
+    )
+)
 @with_options(Settings)
 def sample(
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="RUN", help="Default: under runs/.")] = None,
     preset: Preset = None,
     **options: Any,
 ) -> None:
-    """Sample images with guidance. Running a command again resumes it.
-
-    \b
-    Examples:
-      repg sample --class horse
-      repg sample --class all --seeds 0-999 --npz -o runs/steered
-      repg sample --latent dit --class "golden retriever"
-      repg sample --latent stabilityai/stable-diffusion-xl-base-1.0 --prompt "a dog" --prototypes my-dog/
-    """
+    """Sample images with guidance. Running a command again resumes it."""
     settings = settings_from(preset, options)
     with progress_bars() as progress:
         run = repg.sample(settings, output, progress)
@@ -36,12 +38,9 @@ def sample(
     say(f"{len(run):,} images in {run.folder / 'images'}\n{run.grid}")
 
 
+@app.command(
+    epilog=examples("repg presets", "repg sample --preset adm-64 --prototypes imagenet/train --seeds 0-49999 --npz")
+)
 def presets() -> None:
-    """List the rows of the paper's Table 1, with their published scores.
-
-    \b
-    Examples:
-      repg presets
-      repg sample --preset adm-64 --prototypes imagenet/train --seeds 0-49999 --npz
-    """
+    """List the rows of the paper's Table 1, with their published scores."""
     say_table([[name, preset.describe()] for name, preset in PRESETS.items()])

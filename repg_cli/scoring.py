@@ -9,12 +9,23 @@ import repg
 from repg import RepgError
 from repg.settings import Evaluation, Settings
 
-from .options import Json, Preset, given, settings_from, with_options
+from .options import Json, Preset, examples, given, settings_from, with_options
 from .terminal import progress_bars, say, say_json, say_table
 
 _REFERENCE = typer.Option("--reference", metavar="REF", help="Real images, or one of ADM's reference batches.")
 
 
+app = typer.Typer()
+
+
+@app.command(
+    "eval",
+    epilog=examples(
+        "repg eval runs/steered --reference cifar10-test.npz",
+        "repg eval samples.npz --reference VIRTUAL_imagenet64_labeled.npz --json",
+        "repg eval runs/steered --reference real/ --network dinov2-large",
+    ),
+)
 @with_options(Evaluation, Settings, only=("network", "inception_weights", "judge", "device"))
 def evaluate(
     samples: Annotated[Path, typer.Argument(help="A run, or any source of images.")],
@@ -22,14 +33,7 @@ def evaluate(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Score images against a reference: FID, sFID, IS, KID, precision, recall and class scores.
-
-    \b
-    Examples:
-      repg eval runs/steered --reference cifar10-test.npz
-      repg eval samples.npz --reference VIRTUAL_imagenet64_labeled.npz --json
-      repg eval runs/steered --reference real/ --network dinov2-large
-    """
+    """Score images against a reference: FID, sFID, IS, KID, precision, recall and class scores."""
     with progress_bars() as progress:
         scores = repg.evaluate(
             samples, reference, Evaluation(**given(Evaluation, options)), options["device"], progress
@@ -46,6 +50,13 @@ def evaluate(
     return say("\n".join(["", summary, *scores.notes]))
 
 
+@app.command(
+    epilog=examples(
+        "repg compare --class all --seeds 0-199 --reference cifar10-test.npz -o steering",
+        "repg compare --vary strength=0.1,0.2,0.4 --control --reference cifar10-test.npz -o strengths",
+        "repg compare runs/plain runs/guided --reference cifar10-test.npz -o pair",
+    )
+)
 @with_options(Settings, Evaluation)
 def compare(
     runs: Annotated[
@@ -63,12 +74,6 @@ def compare(
     """Compare variants on the same seeds, against unguided sampling, and write a report.
 
     Here --control adds a random-direction twin of each guided variant.
-
-    \b
-    Examples:
-      repg compare --class all --seeds 0-199 --reference cifar10-test.npz -o steering
-      repg compare --vary strength=0.1,0.2,0.4 --control --reference cifar10-test.npz -o strengths
-      repg compare runs/plain runs/guided --reference cifar10-test.npz -o pair
     """
     evaluation = Evaluation(**given(Evaluation, options))
     if runs and (vary or preset or set(given(Settings, options)) - {"device"}):

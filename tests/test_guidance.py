@@ -19,7 +19,7 @@ from repg.sampling.steps import plan_steps
 from repg.sampling.vae_decoders import decoder_for
 
 CPU = repg.Hardware.choose("cpu", "float32")
-TARGETS = Targets.draw([0, 1], [2, 0], CPU.device)
+TARGETS = Targets.draw([0, 1], [2, 0], 3, CPU.device)
 
 
 @pytest.fixture
@@ -137,7 +137,7 @@ def test_a_bank_of_one_class_raises_similarity(make_guide, tiny, select, photos)
     guide, x0, targets = (
         make_guide(bank=bank, aim="refine", strength=0.02),
         0.3 * noise(2, 3, 16, 16),
-        Targets.draw([0, 1], None, CPU.device),
+        Targets.draw([0, 1], None, 1, CPU.device),
     )
     before, after = (guide.gradient(x, 1.0, targets)[1] for x in (x0, x0 + guide.shift(x0, 1.0, targets)))
     assert (after < before).all()
@@ -148,7 +148,7 @@ def test_negatives_are_the_rivals(make_guide, tiny):
     guide = make_guide(rule="eq10", negatives=negatives)
     own = -make_guide(rule="eq10", loss="cosine").loss(features, TARGETS)[0]
     expected = (1 + (torch.cosine_similarity(features, negatives.prototypes) - own).exp()).log()
-    assert torch.allclose(guide.loss(features, TARGETS)[0], expected, atol=1e-5)
+    assert torch.allclose(guide.loss(features, TARGETS)[0], expected.double(), atol=1e-5)
 
 
 def test_full_decoder_stores_little_and_leaves_the_vae_alone():

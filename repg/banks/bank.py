@@ -13,10 +13,10 @@ from torch import Tensor
 from .. import limits
 from ..classes import ClassList
 from ..encoders import EncoderSpec
-from ..errors import RepgError, explained
+from ..errors import RepgError
 from ..files import StrPath, atomic, digest
 from ..weights import weights_hash
-from .header import BANK_FORMAT, SUFFIX, find_bank, read_header
+from .header import BANK_FORMAT, SUFFIX, find_bank, read_header, reading
 from .space import Space
 
 _TENSORS = ("prototypes", "labels", "counts", "colours", "thumbnails", "pool", "pool_labels")
@@ -81,13 +81,14 @@ def load_bank(name: StrPath) -> Bank:
     """Load a file, or a shipped bank by name."""
     path = find_bank(name)
     header = read_header(path)
-    with explained(f"{path} is not a whole bank", "Build it again with `repg prototypes build`."):
+    with reading(path):
         tensors: dict[str, Any] = {key: value.clone() for key, value in load_file(path).items()}
-        spec = header["encoder"]
+        spec, facts = header["encoder"], {fact: header[fact] for fact in _FACTS}
+        facts["classes"] = tuple(map(str, facts["classes"]))
         bank = Bank(
             EncoderSpec(**spec | {"name": str(spec["name"]), "mean": tuple(spec["mean"]), "std": tuple(spec["std"])}),
             space=Space(tensors.pop("centre"), tensors.pop("whitening")),
-            **{fact: header[fact] for fact in _FACTS} | {"classes": tuple(map(str, header["classes"]))},
+            **facts,
             **tensors,
         )
         _check(bank)

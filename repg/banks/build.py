@@ -176,7 +176,8 @@ def _colour_statistics(colours: Tensor, labels: Tensor) -> Tensor:
 
 def _thumbnails(images: ImageSet, places: list[int]) -> Tensor:
     side = 64 if len(places) <= 1000 else 32
-    return torch.from_numpy(np.stack([ImageOps.fit(images.read(place, side), (side, side)) for place in places]))
+    fitted = (ImageOps.fit(images.read(place, side), (side, side)) for place in places)
+    return torch.from_numpy(np.stack([np.asarray(image) for image in fitted]))
 
 
 def _spec_of_features(
@@ -193,6 +194,6 @@ def _spec_of_features(
         raise RepgError(f"{features.name} holds {width}-wide features, not images. Name their encoder with --encoder.")
     if width != expected:
         raise RepgError(
-            f"{features.name} holds {width}-wide features and {spec.name} gives {expected}. Name the encoder that made them."
+            f"{features.name} holds {width}-wide features and {spec.name} gives {expected}. Name their own encoder."
         )
     return spec

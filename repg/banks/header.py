@@ -1,6 +1,7 @@
 """Finding banks and reading their headers, without the seconds that importing torch takes."""
 
 import json
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -33,10 +34,13 @@ def find_bank(name: StrPath) -> Path:
 
 
 def read_header(path: Path) -> dict[str, Any]:
-    with explained(f"{path} is not a whole bank", "Build it again with `repg prototypes build`."):
-        with safe_open(path, "numpy") as file:
-            header: dict[str, Any] = json.loads((file.metadata() or {}).get("repg", "null")) or {}
-            if not header:
-                raise ValueError("it has no repg header")
-            check_format(header["format"], BANK_FORMAT, f"The bank {path}")
-            return header | {"prototypes": file.get_slice("prototypes").get_shape()[0]}
+    with reading(path), safe_open(path, "numpy") as file:
+        header: dict[str, Any] = json.loads((file.metadata() or {}).get("repg", "{}"))
+        if not header:
+            raise ValueError("it has no repg header")
+        check_format(header["format"], BANK_FORMAT, f"The bank {path}")
+        return header | {"prototypes": file.get_slice("prototypes").get_shape()[0]}
+
+
+def reading(path: Path) -> AbstractContextManager[None]:
+    return explained(f"{path} is not a whole bank", "Build it again with `repg prototypes build`.")

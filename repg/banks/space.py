@@ -38,5 +38,5 @@ class Space:
         """Unit vectors, whose dot products are similarities."""
         return F.normalize((F.normalize(features) - self.centre) @ self.whitening)
 
-    def to(self, device: torch.device) -> "Space":
-        return Space(self.centre.to(device, copy=True), self.whitening.to(device, copy=True))
+    def to(self, device: torch.device, dtype: torch.dtype) -> "Space":
+        return Space(self.centre.to(device, dtype, copy=True), self.whitening.to(device, dtype, copy=True))

@@ -20,6 +20,10 @@ class _Release(NamedTuple):
     prefix: str  # training checkpoints also hold momentum encoders, predictors and queues
     head: Callable[[], list[nn.Module]]
 
+    @property
+    def url(self) -> str:
+        return f"https://dl.fbaipublicfiles.com/{self.path}"
+
 
 RELEASES = {
     "mocov2": _Release(
@@ -42,7 +46,7 @@ RELEASES = {
 
 def load(name: str, size: int | None, small_images: bool, file: str | None) -> Backbone:
     release = RELEASES[name]
-    stored = read_checkpoint(file or download(f"https://dl.fbaipublicfiles.com/{release.path}"))
+    stored = read_checkpoint(file or download(release.url))
     weights = {key.removeprefix(release.prefix): v for key, v in stored.items() if key.startswith(release.prefix)}
     with torch.device("meta"):
         network = resnet50()

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -17,13 +16,6 @@ class Decoder:
 
     def __call__(self, latents: Tensor) -> Tensor:
         return self.decode(latents)
-
-    @torch.no_grad()
-    def colour_directions(self, channels: int, device: torch.device) -> Tensor:
-        """(3, channels): the smallest even change of a latent that adds 1 to the image's mean red, green or blue."""
-        probes = torch.cat([torch.zeros(1, channels), torch.eye(channels) / 2]).to(device)
-        colours = torch.cat([self(probe[None, :, None, None].repeat(1, 1, 8, 8)).mean((2, 3)) for probe in probes])
-        return torch.linalg.pinv(2 * (colours[1:] - colours[0]).cpu(), rtol=1e-2).to(device)
 
 
 PIXELS = Decoder(lambda images: images.expand(-1, 3, -1, -1))

@@ -1,5 +1,8 @@
 """The guide: x0 -> decoder -> encoder -> loss against the bank -> gradient -> shift of x0 (the paper's Eq. 10)."""
 
+from collections.abc import Sequence
+from functools import cached_property
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -13,9 +16,10 @@ from ..errors import RepgError
 from ..hardware import upload
 from . import rules, shaping
 from .decoders import PIXELS, Decoder
-from .losses import contrastive_loss, cosine_loss
+from .losses import contrastive_loss, cosine_loss, doubt
+from .palette import Palette
 from .recipe import MOST_SIGMA, Recipe
-from .targets import Palette, Targets
+from .targets import Targets, vague_images
 
 
 class Guide:
@@ -31,18 +35,25 @@ class Guide:
             raise RepgError("The cosine loss would ignore the negative prototypes. Use the contrastive loss.")
         self.encoder, self.recipe, self.decoder = encoder, recipe, decoder
         self.device = device = encoder.hardware.device
-        self.space = (bank.space if recipe.shaped else Space.plain(encoder.width)).to(device)
+        # On a CPU float64 costs nothing here, and keeps rounding that depends on the batch out of 16-bit networks.
+        self.dtype = dtype = torch.float64 if device.type == "cpu" else torch.float32
+        self.space = (bank.space if recipe.shaped else Space.plain(encoder.width)).to(device, dtype)
         self.labels = bank.labels.to(device, copy=True)
         self.counts = self.labels.bincount()
         self.firsts = self.counts.cumsum(0) - self.counts
-        prototypes = self.space(bank.prototypes.to(device))
-        means = F.normalize(torch.stack([members.sum(0) for members in prototypes.split(self.counts.tolist())]))
-        self.prototypes = F.normalize(torch.lerp(prototypes, means[self.labels], recipe.toward_mean))
-        self.negatives = self.space(negatives.prototypes.to(device)) if negatives else None
+        prototypes = self.space(bank.prototypes.to(device, dtype))
+        self.means = F.normalize(torch.stack([members.sum(0) for members in prototypes.split(self.counts.tolist())]))
+        self.prototypes = F.normalize(torch.lerp(prototypes, self.means[self.labels], recipe.toward_mean))
+        self.negatives = self.space(negatives.prototypes.to(device, dtype)) if negatives else None
         # With nothing to contrast with, that loss is a constant and would not guide at all.
         self.contrasts = recipe.loss == "contrastive" and (len(bank.classes) > 1 or negatives is not None)
-        self.palette = Palette(bank, device) if recipe.colour_pull and bank.colours is not None else None
-        self._colour_directions: Tensor | None = None
+        self.rivals_per_class = len((negatives or bank).prototypes) / len((negatives or bank).classes)
+        colours = bank.colours if recipe.colour_pull else None
+        self.palette = None if colours is None else Palette(colours, bank.counts, decoder, device)
+
+    def targets(self, seeds: Sequence[int], classes: Sequence[int] | None) -> Targets:
+        """For a batch. Without `classes`, each image goes toward whatever it is nearest."""
+        return Targets.draw(seeds, classes, len(self.means), self.device)
 
     @torch.inference_mode(False)
     def shift(
@@ -59,29 +70,27 @@ class Guide:
             )
             gradient = rules.rms(gradient) * upload(torch.from_numpy(noise), self.device)
         if recipe.rule == "eq10":
-            return rules.eq10(gradient, recipe.strength)
+            return rules.eq10(gradient, recipe.strength).float()
         if recipe.rule == "authors":
             assert posterior is not None
-            return rules.authors(gradient, recipe.strength, *posterior)
+            return rules.authors(gradient, recipe.strength, *posterior).float()
 
         shift = rules.relative(
             shaping.low_pass(gradient, sigma, recipe.low_pass), recipe.strength, min(sigma, MOST_SIGMA)
         )
         if self.contrasts:
-            shift = shift * (-torch.expm1(-losses))[:, None, None, None] ** recipe.easing
+            shift = shift * doubt(losses, self.rivals_per_class)[:, None, None, None]
         if self.palette:
-            if self._colour_directions is None:
-                self._colour_directions = self.decoder.colour_directions(x0.shape[1], self.device)
-            pull = min(recipe.colour_pull * recipe.strength, 1) * self.palette.pull(colours, classes, targets.colour)
-            shift = shift + (pull[:, :, None] * self._colour_directions).sum(1)[:, :, None, None]
-        return shift
+            pull = self.palette.pull(colours, classes, targets.colour, x0.shape[1])
+            shift = shift + min(recipe.colour_pull * recipe.strength, 1) * pull
+        return shift.float()
 
     @torch.enable_grad()
     def gradient(self, x0: Tensor, sigma: float, targets: Targets) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The gradient of -loss at x0; then each image's loss, class and mean colour."""
         recipe = self.recipe
-        x0 = x0.detach().clone().requires_grad_()
-        images = seen = self.decoder(x0)
+        x0 = x0.detach().to(self.dtype, copy=True).requires_grad_()
+        images = seen = self.decoder(x0).to(self.dtype)
         if recipe.shaped:
             seen = shaping.random_views(images, self.encoder.size, shaping.chance(targets.seeds, sigma))
             images.register_hook(lambda gradient: shaping.mute_colour(gradient, recipe.colour_kept))
@@ -89,18 +98,16 @@ class Guide:
             scale = upload(2 * torch.tensor(self.encoder.spec.std), self.device)[:, None, None]
             images.register_hook(lambda gradient: gradient * scale)
         with damped_backward(self.encoder.network, recipe.damping):
-            losses, classes = self.loss(self.encoder(seen), targets)
+            features = self.encoder(seen)
+        losses, classes = self.loss(features, targets)
         (gradient,) = torch.autograd.grad(-losses.sum(), x0)
         return gradient, losses.detach(), classes, images.detach().mean((2, 3))
 
     def loss(self, features: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
         """Each image's loss, and the class that it is measured against."""
-        unit = self.space(features)
+        unit = self.space(features.to(self.dtype))
         similarity = unit @ self.prototypes.T
-        if targets.classes is None:
-            target = similarity.argmax(1)
-        else:
-            target = self.firsts[targets.classes] + (targets.pick * self.counts[targets.classes]).long()
+        target = self._choose(unit.detach(), targets)
         classes = self.labels[target]
         if not self.contrasts:
             return cosine_loss(similarity, target), classes
@@ -109,6 +116,20 @@ class Guide:
             similarity = torch.cat([similarity, unit @ self.negatives.T], 1)
             rivals = F.pad(torch.zeros_like(rivals), (0, len(self.negatives)), value=True)
         return contrastive_loss(similarity, target, rivals, self.recipe.temperature), classes
+
+    def _choose(self, unit: Tensor, targets: Targets) -> Tensor:
+        """Each image's prototype."""
+        classes = targets.classes
+        if classes is None:
+            if not self.recipe.shaped or len(self.means) == 1:
+                return (unit @ self.prototypes.T).argmax(1)
+            classes = ((unit - self._vague) @ self.means.T + self.recipe.leeway * targets.leaning).argmax(1)
+        return self.firsts[classes] + (targets.pick * self.counts[classes]).long()
+
+    @cached_property
+    @torch.no_grad()
+    def _vague(self) -> Tensor:
+        return self.space(self.encoder(vague_images().to(self.device)).to(self.dtype)).mean(0)
 
 
 def _check_fits(bank: Bank, encoder: Encoder) -> None:

@@ -23,7 +23,7 @@ class Recipe:
     low_pass: float = 0
     toward_mean: float = 0  # how far each prototype is moved toward its class's mean
     colour_pull: float = 0  # of the mean colour toward a real one, for each unit of strength
-    easing: float = 0
+    leeway: float = 0  # a seed may lean to a class that is up to this much less similar than the nearest
 
     @property
     def shaped(self) -> bool:
@@ -46,22 +46,12 @@ class Recipe:
 
 
 MOST_SIGMA = 8.0
-_STEER = Recipe(
-    "relative",
-    0.3,
-    0.2,
-    least_sigma=0.1,
-    most_sigma=MOST_SIGMA,
-    damping=0.6,
-    colour_kept=0.35,
-    low_pass=0.3,
-    toward_mean=0.6,
-    colour_pull=1.7,
-    easing=1,
+_SHAPED = Recipe(
+    "relative", 0, 0.2, least_sigma=0.1, damping=0.6, colour_kept=0.35, low_pass=0.3, toward_mean=0.2, leeway=0.25
 )
 _RECIPES = {
-    "steer": _STEER,
-    "refine": replace(_STEER, strength=0.15, colour_pull=0),
+    "steer": replace(_SHAPED, strength=0.33, most_sigma=MOST_SIGMA, colour_pull=1.7),
+    "refine": replace(_SHAPED, strength=0.2, most_sigma=2.5),
     "authors": Recipe("authors", 10, 1),
     "eq10": Recipe("eq10", 10, 1),
 }

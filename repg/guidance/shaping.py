@@ -11,6 +11,7 @@ from ..hardware import upload
 from ..resizing import resize_windows
 
 _ZOOM, _SHIFT = 0.2, 1 / 16  # at most, as fractions of a side
+_SOFTNESS = 1.3  # an encoder that sees single pixels enlarged asks for speckle
 _NATURAL_POWER = 0.013  # images have about this power / frequency^2, in cycles a pixel, at any size
 
 
@@ -28,7 +29,7 @@ def random_views(images: Tensor, size: int, generators: Sequence[np.random.Gener
     half = (1 - _ZOOM * zoom) / 2
     y, x, turned = 0.5 + _SHIFT * (2 * y - 1), 0.5 + _SHIFT * (2 * x - 1), torch.where(mirror < 0.5, -half, half)
     return resize_windows(
-        images, torch.stack([y - half, y + half], 1), torch.stack([x - turned, x + turned], 1), size, size
+        images, torch.stack([y - half, y + half], 1), torch.stack([x - turned, x + turned], 1), size, size, _SOFTNESS
     )
 
 
@@ -41,6 +42,6 @@ def low_pass(gradient: Tensor, sigma: float, exponent: float) -> Tensor:
     """Favour the frequencies that rise above the noise at this level. The mean goes: it would tint the image."""
     height, width = gradient.shape[2:]
     down, across = torch.fft.fftfreq(height, device=gradient.device), torch.fft.rfftfreq(width, device=gradient.device)
-    squared = down[:, None] ** 2 + across**2
+    squared = (down[:, None] ** 2 + across**2).to(gradient.dtype)
     gain = (1 + sigma**2 * squared / _NATURAL_POWER) ** -exponent * (squared > 0)
     return torch.fft.irfft2(torch.fft.rfft2(gradient.contiguous()) * gain, (height, width))

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..banks.bank import Bank
 from ..hardware import upload
+from ..resizing import resize
 
 
 @dataclass(frozen=True)
@@ -18,37 +18,38 @@ class Targets:
 
     seeds: Sequence[int]
     classes: Tensor | None  # None: whichever is nearest
-    pick: Tensor  # in [0, 1): which of the class's prototypes
+    pick: Tensor  # in [0, 1): which of the class's prototypes it gets
     colour: Tensor  # (image, 3), standard normal: which of the class's mean colours
+    leaning: Tensor  # (image, class) in [0, 1): how much it favours each, while it looks like none
 
     @classmethod
-    def draw(cls, seeds: Sequence[int], classes: Sequence[int] | None, device: torch.device) -> "Targets":
-        generators = [np.random.default_rng(seed) for seed in seeds]
-        with torch.inference_mode(False):
-            pick = torch.tensor([g.random(dtype=np.float32) for g in generators])
-            colour = torch.from_numpy(np.stack([g.standard_normal(3, np.float32) for g in generators]))
-            chosen = None if classes is None else upload(torch.tensor(classes), device)
-            return cls(seeds, chosen, upload(pick, device), upload(colour, device))
+    @torch.inference_mode(False)
+    def draw(
+        cls, seeds: Sequence[int], classes: Sequence[int] | None, class_count: int, device: torch.device
+    ) -> "Targets":
+        generators = map(np.random.default_rng, seeds)
+        draws = [
+            (g.random((), np.float32), g.standard_normal(3, np.float32), g.random(class_count, np.float32))
+            for g in generators
+        ]
+        pick, colour, leaning = (upload(torch.from_numpy(np.stack(part)), device) for part in zip(*draws, strict=True))
+        return cls(seeds, None if classes is None else upload(torch.tensor(classes), device), pick, colour, leaning)
 
     def __getitem__(self, rows: slice) -> "Targets":
         classes = None if self.classes is None else self.classes[rows]
-        return Targets(self.seeds[rows], classes, self.pick[rows], self.colour[rows])
+        return Targets(self.seeds[rows], classes, self.pick[rows], self.colour[rows], self.leaning[rows])
 
 
-class Palette:
-    """The mean colours of each class's real images, as a Gaussian."""
+def vague_images() -> Tensor:
+    """Blurs that show nothing, like an early x0. Some classes are near all of them, and would win every image."""
+    generator = torch.Generator().manual_seed(0)
 
-    def __init__(self, bank: Bank, device: torch.device) -> None:
-        assert bank.colours is not None
-        variances, axes = torch.linalg.eigh(bank.colours[:, 1:])
-        self.means = bank.colours[:, 0].to(device)
-        self.roots = ((axes * variances.clamp_min(0).sqrt()[:, None]) @ axes.mT).to(device)
-        self.trust = (bank.counts / (bank.counts + 20)).to(device)  # a few photos say little about a class's colours
+    def noise(channels: int, cells: int) -> Tensor:
+        return torch.randn(4, channels, cells, cells, generator=generator)
 
-    def pull(self, colours: Tensor, classes: Tensor, draws: Tensor) -> Tensor:
-        """The change that takes each image's mean colour to the one drawn for it."""
-        drawn = self.means[classes] + (self.roots[classes] * draws[:, None]).sum(2)
-        return self.trust[classes, None] * (drawn.clamp(-1, 1) - colours)
+    return torch.cat(
+        [resize(0.25 * noise(1, n) + 0.05 * noise(3, n) + 0.1 * noise(3, 1), 32, 32) for n in (3, 4, 6, 8)]
+    )
 
 
 def seeds_from(noise: Tensor) -> list[int]:

@@ -166,7 +166,7 @@ class Evaluator:
         found["precision"], found["recall"] = precision_recall(self._for_products(features), self._real, self._radii)
         if len(features) < _PUBLISHABLE and not stored:
             scores.notes.append(
-                f"With {len(features):,} samples, FID is biased upward and not comparable with FID-50k. KID is unbiased."
+                f"With {len(features):,} samples, FID is biased and not comparable with FID-50k. KID is unbiased."
             )
         if self.network_name in self.guides:
             scores.notes.append(

@@ -10,9 +10,7 @@ from .precision_recall import NEIGHBOURS
 
 def check_count(count: int, name: str) -> None:
     if count <= NEIGHBOURS:
-        raise RepgError(
-            f"Too few images: {name} has {count}. Scores need at least {NEIGHBOURS + 1}, and hundreds to mean much."
-        )
+        raise RepgError(f"Too few images: {name} has {count}. Give at least {NEIGHBOURS + 1}.")
 
 
 def check_sizes(sizes: set[tuple[int, int]], reference: ImageSet) -> None:
@@ -21,7 +19,7 @@ def check_sizes(sizes: set[tuple[int, int]], reference: ImageSet) -> None:
     if len(sizes) == len(real) == 1 and sizes != real:
         (width, height), (real_width, real_height) = sizes.copy().pop(), real.pop()
         raise RepgError(
-            f"The image sizes differ: the samples are {width}x{height} and the reference is {real_width}x{real_height}. "
+            f"Image sizes differ: the samples are {width}x{height} and the reference is {real_width}x{real_height}. "
             "Give a reference of the samples' size."
         )
 

@@ -132,7 +132,7 @@ def empty_unet(architecture: Architecture, classes: int | None = None, outputs: 
 def convert(weights: StateDict, architecture: Architecture) -> StateDict:
     """Upstream's keys and fused attention matrices, as diffusers names and splits them."""
     rows = "(part head c) ..." if architecture.use_new_attention_order else "(head part c) ..."
-    converted = {}
+    converted: StateDict = {}
     for key, value in renamed(weights, _LAYER_NAMES).items():
         key = _place_block(key, architecture.num_res_blocks)
         value = value.squeeze(2) if value.ndim == 3 else value  # 1-wide convolutions are linear layers

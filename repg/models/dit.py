@@ -76,7 +76,7 @@ def build_dit(weights: StateDict, heads: int | None = None) -> Any:
 
 
 def _convert(weights: StateDict, depth: int) -> StateDict:
-    converted = {}
+    converted: StateDict = {}
     for key, value in renamed(weights, _TO_DIFFUSERS).items():
         if key.startswith("emb."):
             converted |= {f"transformer_blocks.{block}.norm1.{key}": value for block in range(depth)}

@@ -37,9 +37,13 @@ class Model:
     timestep_scale: float = 1
     vae: Vae | None = None
     _forward: Callable[..., Any] = field(init=False, repr=False)
+    _least_batch: int = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         self._forward = self.hardware.place(self.network)
+        # One head of one image takes another path through torch's CPU attention, and would round unlike in a batch.
+        single_head = any(getattr(layer, "heads", None) == 1 for layer in self.network.modules())
+        self._least_batch = 2 if single_head and self.hardware.is_16_bit_cpu else 1
 
     @property
     def pixels(self) -> int:
@@ -51,8 +55,10 @@ class Model:
         self._forward = torch.compile(self.network, mode="reduce-overhead", dynamic=False)
 
     def __call__(self, x: Tensor, timestep: int, labels: Tensor | None) -> Prediction:
-        timesteps = torch.full((len(x),), timestep * self.timestep_scale, device=x.device)
-        output = self._forward(self.hardware.feed(x), timesteps, labels, return_dict=False)[0]
+        count = max(len(x), self._least_batch)
+        timesteps = torch.full((count,), timestep * self.timestep_scale, device=x.device)
+        fed, labels = self.hardware.feed(x.expand(count, -1, -1, -1)), None if labels is None else labels.expand(count)
+        output = self._forward(fed, timesteps, labels, return_dict=False)[0][: len(x)]
         output = output.to(x.dtype, copy=True)  # a CUDA graph overwrites its output on the next call
         predicted, variance = output[:, : x.shape[1]], output[:, x.shape[1] :]
         abar = float(self.alphas_cumprod[timestep])

@@ -23,7 +23,7 @@ def respace(length: int, steps: int, spacing: str = "even") -> list[int]:
         return [length - 1]
     index = np.arange(steps)
     if spacing == "leading":  # ADM's "ddimN", and diffusers' default
-        kept = index * (length // steps)
+        kept: np.ndarray = index * (length // steps)
     elif spacing == "quadratic":  # Song et al. (2021); the linear term keeps the timesteps distinct
         kept = index + (length - steps) * (index / (steps - 1)) ** 2
     else:  # ADM adds the stride repeatedly, which rounds differently from multiplying

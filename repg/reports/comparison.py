@@ -50,11 +50,11 @@ def compare(
         )
 
     plans, models = [plan for _, plan in named.values()], _LastModel()
-    evaluator = real and Evaluator(
-        real, evaluation or Evaluation(), [p.description.get("encoder") for p in plans], settings.device, progress
-    )
-    for plan in plans:
-        if evaluator:
+    evaluator = None
+    if real:
+        guides = [plan.description.get("encoder") for plan in plans]
+        evaluator = Evaluator(real, evaluation or Evaluation(), guides, settings.device, progress)
+        for plan in plans:
             evaluator.prepare(_image_size(plan), Labels(plan.classes, np.array(plan.labels)) if plan.labels else None)
     rows = []
     for name, plan in named.values():
@@ -65,7 +65,7 @@ def compare(
 
 
 def compare_runs(
-    folders: Sequence[StrPath],
+    finished: Sequence[Run | StrPath],
     output: StrPath,
     reference: StrPath | None = None,
     evaluation: Evaluation | None = None,
@@ -73,7 +73,7 @@ def compare_runs(
     progress: Progress = silent,
 ) -> Comparison:
     """Compare finished runs on the seeds that they share. The first is the baseline."""
-    runs = [Run(folder) for folder in folders]
+    runs = [run if isinstance(run, Run) else Run(run) for run in finished]
     if len(runs) < 2:
         raise RepgError("A comparison needs two runs. Give another, or none to sample the variants.")
     seeds = sorted(set.intersection(*(set(run.seeds) for run in runs)))
@@ -86,7 +86,7 @@ def compare_runs(
     )
     names = [run.name for run in runs]
     rows = [
-        Row(name if names.count(name) == 1 else f"{name} ({i + 1})", Run(folders[i], seeds))
+        Row(name if names.count(name) == 1 else f"{name} ({i + 1})", Run(runs[i].folder, seeds))
         for i, name in enumerate(names)
     ]
     evaluator = None
@@ -105,9 +105,9 @@ def _report(rows: list[Row], output: Path, evaluator: Evaluator | None, notes: l
             row.scores, row.incoherence = evaluator.score(row.run), _incoherence(row, evaluator)
             notes += row.scores.notes
         judges = [f"; classes judged by {row.scores.judge}" for row in rows if row.scores and row.scores.judge]
-        method = f"{len(rows[0].run):,} images a variant against {len(evaluator.reference):,} real ones, on {evaluator.network_name}"
-        notes = [f"{method}{''.join(judges[:1])}.", table.LEGEND, *notes]
-    comparison = Comparison(rows, evaluator and evaluator.reference.name, list(dict.fromkeys(notes)))
+        counts = f"{len(rows[0].run):,} images a variant against {len(evaluator.reference):,} real ones"
+        notes = [f"{counts}, on {evaluator.network_name}{''.join(judges[:1])}.", table.LEGEND, *notes]
+    comparison = Comparison(rows, evaluator.reference.name if evaluator else None, list(dict.fromkeys(notes)))
     processes.on_main(lambda: _write(comparison, output))
     return comparison
 

@@ -3,6 +3,7 @@
 import io
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -13,7 +14,7 @@ from .results import Comparison, Row
 from .table import COLUMNS
 
 _PLOTTED = ("fid", "kid", "precision", "recall", "accuracy", "variety")
-_STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
+_STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
 
 
 @matplotlib.rc_context(_STYLE)

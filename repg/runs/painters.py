@@ -71,7 +71,7 @@ class SamplerPainter:
         if self.classifier and labels is not None:
             nudges.append(partial(self.classifier, labels))
         if self.guide:
-            targets = Targets.draw(seeds, plan.targets and _in_turn(plan.targets, seeds), device)
+            targets = self.guide.targets(seeds, plan.targets and _in_turn(plan.targets, seeds))
             nudges.append(partial(_representative_nudge, self.guide, targets))
         noise, condition = seeded_noise(seeds, self.model.shape, device), labels if plan.model.classes else None
         for x0, x in sample_steps(self.denoise, self.steps, noise, condition, nudges, plan.settings.variance):  # noqa: B007

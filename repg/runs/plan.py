@@ -142,7 +142,8 @@ def _with_defaults(settings: Settings, model: ModelCard) -> Settings:
     elif model.name == "adm-256":
         changes["unconditional"] = settings.unconditional or "adm-256-uncond"
     unused = _CLASSIFIER_OPTIONS if not methods else () if "prog" in methods else ("class_similarity", "prog_decay")
-    return replace(settings, classifier_guidance="+".join(methods) or None, **changes | dict.fromkeys(unused))
+    changes |= dict.fromkeys(unused)
+    return replace(settings, classifier_guidance="+".join(methods) or None, **changes)
 
 
 def _model_classes(settings: Settings, model: ModelCard) -> tuple[str, ...]:

@@ -61,7 +61,7 @@ def carry_out(plan: Plan, folder: Path, load_model: Callable[[], Any], progress:
                     write.result()
                 writing = [writer.submit(store.add, batch) for store in stores]
             processes.on_main(lambda: [write.result() for write in writing])
-        return processes.on_main(lambda: (stores[0].finish(), Run(folder, plan.seeds))[1])
+        return processes.on_main(lambda: stores[0].finish())
 
 
 class _Job:

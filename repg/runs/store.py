@@ -74,12 +74,14 @@ class RunStore:
         self.record["seconds_per_image"] = seconds / len(self.finished)
         self._write_record()
 
-    def finish(self) -> None:
+    def finish(self) -> Run:
+        """Write the grid and npz of the whole folder, and return the images that the plan asked for."""
         run, stale = Run(self.folder), self.folder / ".samples.npz.stale"
         save_png(_overview(run), run.grid, self.plan.description)
         if (self.plan.settings.npz or stale.exists()) and not (self.folder / "samples.npz").exists():
             write_npz(run, self.folder / "samples.npz")
         stale.unlink(missing_ok=True)
+        return Run(self.folder, self.plan.seeds)
 
     def _write_record(self) -> None:
         write_text(self.folder / RECORD, json.dumps(self.record, indent=1) + "\n")
@@ -111,7 +113,7 @@ def _overview(run: Run) -> Image.Image:
 
 def write_npz(run: Run, path: Path) -> None:
     """ADM's format, written an image at a time: np.savez would need all of them in memory."""
-    header = {"descr": "|u1", "fortran_order": False, "shape": (len(run), *np.shape(_read(run, 0)))}
+    header = {"descr": "|u1", "fortran_order": False, "shape": (len(run), *np.asarray(_read(run, 0)).shape)}
     with atomic(path) as partial, zipfile.ZipFile(partial, "w") as archive:
         with archive.open("arr_0.npy", "w", force_zip64=True) as member:
             np.lib.format.write_array_header_1_0(member, header)

@@ -94,7 +94,7 @@ class PipelineHook:
         mixtures = map(self._mixture, timesteps.tolist())
         guide.recipe = self.recipe.reaching(noise / signal for signal, noise in mixtures if signal)
         classes = self.classes and [self.classes[i % len(self.classes)] for i in range(len(x))]
-        self._targets = Targets.draw(seeds_from(x), classes, guide.device)
+        self._targets = guide.targets(seeds_from(x), classes)
 
     def _mixture(self, timestep: float) -> tuple[float, float]:
         """(signal, noise) such that the model's input is signal * x0 + noise * epsilon."""

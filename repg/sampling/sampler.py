@@ -43,7 +43,7 @@ def sample_steps(
         step_variance = step.variance(float(variance == "large") if learned is None else learned)
         noise = step_variance**0.5 * draw_noise() if step.adds_noise else torch.zeros_like(x)
         state = State(step, x, prediction, step_variance, noise)
-        x0 = sum((nudge(state) for nudge in nudges), start=prediction.x0)
+        x0 = prediction.x0 + sum(nudge(state) for nudge in nudges)
         x = step.x0_weight * x0 + step.x_weight * x + noise
         yield x0, x
 

@@ -64,7 +64,7 @@ class ImageArray(ImageSet):
         return (
             content_hash([self.path])
             if self.path
-            else hashlib.sha256(np.ascontiguousarray(self.array)).hexdigest() + str(self.array.shape)
+            else hashlib.sha256(np.ascontiguousarray(self.array).data).hexdigest() + str(self.array.shape)
         )
 
     def _value_range(self) -> tuple[float, float]:

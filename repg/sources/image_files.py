@@ -68,7 +68,9 @@ class ZippedImages(ImageFiles):
 
 
 def open_folder(folder: Path) -> ImageFiles:
-    return ImageFiles(folder.resolve().name, folder, *_arrange(list(_walk(folder, "", frozenset())), folder))
+    return ImageFiles(
+        Path(os.path.abspath(folder)).name, folder, *_arrange(list(_walk(folder, "", frozenset())), folder)
+    )
 
 
 def is_image_name(path: str) -> bool:

@@ -50,7 +50,9 @@ class Run(ImageFiles):
         labels = (
             Labels(tuple(self.record["classes"]), np.array(cycle)[np.array(self.seeds) % len(cycle)]) if cycle else None
         )
-        super().__init__(self.folder.resolve().name, self.folder, [image_name(seed) for seed in self.seeds], labels)
+        super().__init__(
+            Path(os.path.abspath(folder)).name, self.folder, [image_name(seed) for seed in self.seeds], labels
+        )
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -13,11 +13,11 @@ from huggingface_hub import constants
 
 HERE = Path(__file__).parent
 # As for a user, the core must not be importable by its own name.
-LAUNCH = "import runpy, sys; sys.modules['repg'] = None; sys.argv[0] = 'main.py'; runpy.run_path('main.py', run_name='__main__')"
+LAUNCH = "import runpy, sys; sys.modules['repg'] = None; runpy.run_path('main.py', run_name='__main__')"
 
 
 @contextmanager
-def comfy_server(checkout, base):
+def comfy_server(checkout, base, device_flags=("--cpu",)):
     for folder in ("custom_nodes", "user", "input", "models/vae", "models/repg/.cache", "outside"):
         (base / folder).mkdir(parents=True, exist_ok=True)
     (base / "custom_nodes/repg-pack").symlink_to(HERE.parents[1])
@@ -27,7 +27,15 @@ def comfy_server(checkout, base):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         client = Client(port := free.getsockname()[1], base)
-    flags = ["--cpu", "--listen", "127.0.0.1", "--port", str(port), "--disable-api-nodes", "--disable-auto-launch"]
+    flags = [
+        *device_flags,
+        "--listen",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--disable-api-nodes",
+        "--disable-auto-launch",
+    ]
     flags += ["--base-directory", str(base), "--database-url", "sqlite:///:memory:"]
     outside = {name: str(base / "outside" / name) for name in ("REPG_CACHE", "HF_HUB_CACHE", "TORCH_HOME")}
     with (base / "server.log").open("w") as log:

@@ -53,5 +53,7 @@ def test_cifar_example_runs_to_a_picture(page, comfy):
     page.keyboard.press("Escape")
     page.get_by_test_id("queue-button").click()
     shown = "app.graph.findNodesByType('SaveImage')[0].imgs"
-    page.wait_for_function(f"{shown}?.length === 9 && {shown}.every(image => image.naturalWidth === 256)", timeout=300_000)
+    page.wait_for_function(
+        f"{shown}?.length === 9 && {shown}.every(image => image.naturalWidth === 256)", timeout=300_000
+    )
     assert len(list((comfy.base / "output").glob("*.png"))) == 9

@@ -12,15 +12,36 @@ from comfy.model_patcher import ModelPatcher
 from comfy_api.latest import ComfyExtension, io
 
 UNET = {
-    "image_size": 8, "in_channels": 4, "out_channels": 4, "model_channels": 32, "num_res_blocks": [1], "channel_mult": [1],
-    "transformer_depth": [0], "transformer_depth_output": [0, 0], "transformer_depth_middle": 1, "context_dim": 16,
+    "image_size": 8,
+    "in_channels": 4,
+    "out_channels": 4,
+    "model_channels": 32,
+    "num_res_blocks": [1],
+    "channel_mult": [1],
+    "transformer_depth": [0],
+    "transformer_depth_output": [0, 0],
+    "transformer_depth_middle": 1,
+    "context_dim": 16,
     "use_spatial_transformer": True,
-}  # fmt: skip
+}
 FLUX = {
-    "image_model": "flux", "in_channels": 16, "out_channels": 16, "vec_in_dim": 16, "context_in_dim": 16, "hidden_size": 32,
-    "mlp_ratio": 1.0, "num_heads": 2, "depth": 1, "depth_single_blocks": 1, "axes_dim": [4, 6, 6], "theta": 10000,
-    "patch_size": 2, "qkv_bias": True, "guidance_embed": False, "txt_ids_dims": [],
-}  # fmt: skip
+    "image_model": "flux",
+    "in_channels": 16,
+    "out_channels": 16,
+    "vec_in_dim": 16,
+    "context_in_dim": 16,
+    "hidden_size": 32,
+    "mlp_ratio": 1.0,
+    "num_heads": 2,
+    "depth": 1,
+    "depth_single_blocks": 1,
+    "axes_dim": [4, 6, 6],
+    "theta": 10000,
+    "patch_size": 2,
+    "qkv_bias": True,
+    "guidance_embed": False,
+    "txt_ids_dims": [],
+}
 WAN = {
     "image_model": "wan2.1",
     "model_type": "t2v",
@@ -30,14 +51,40 @@ WAN = {
     "num_heads": 2,
     "num_layers": 1,
 }
-FAMILIES = {"sd": ("SD15", UNET), "flux": ("Flux", FLUX), "wan": ("WAN21_T2V", WAN)}
+SD15 = UNET | {
+    "model_channels": 320,
+    "num_res_blocks": [2] * 4,
+    "channel_mult": [1, 2, 4, 4],
+    "context_dim": 768,
+    "transformer_depth": [1] * 6 + [0] * 2,
+    "transformer_depth_output": [1] * 9 + [0] * 3,
+}
+SDXL = SD15 | {
+    "num_res_blocks": [2] * 3,
+    "channel_mult": [1, 2, 4],
+    "context_dim": 2048,
+    "transformer_depth": [0, 0, 2, 2, 10, 10],
+    "transformer_depth_output": [0] * 3 + [2] * 3 + [10] * 3,
+    "transformer_depth_middle": 10,
+    "use_linear_in_transformer": True,
+}
+FAMILIES = {
+    "sd15": ("SD15", SD15),
+    "sdxl": ("SDXL", SDXL),  # full size, for benchmarks/speed.py
+    "sd": ("SD15", UNET),
+    "flux": ("Flux", FLUX),
+    "wan": ("WAN21_T2V", WAN),
+}
 
 
 def randomise(network):
     generator = torch.Generator().manual_seed(0)
     for name, parameter in network.named_parameters():
         if parameter.ndim > 1 and not name.endswith("gamma"):
-            parameter.data.normal_(std=0.5 * parameter[0].numel() ** -0.5, generator=generator)
+            drawn = torch.randn(10_007, generator=generator) * 0.5 * parameter[0].numel() ** -0.5  # repeated, for speed
+            parameter.data.copy_(
+                drawn.repeat(parameter.numel() // 10_007 + 1)[: parameter.numel()].view(parameter.shape)
+            )
         else:
             parameter.data.fill_(0 if name.endswith("bias") else 1)
     return network
@@ -59,13 +106,15 @@ class TinyModel(io.ComfyNode):
     def execute(cls, family, shape):
         kind, options = FAMILIES[family.removesuffix("-audio")]
         config = getattr(comfy.supported_models, kind)(options)
-        config.set_inference_dtype(torch.float32, None)
+        config.set_inference_dtype(comfy.model_management.unet_dtype(), None)
         if family.endswith("-audio"):
             config.latent_format = comfy.latent_formats.ACEAudio()
         model, cpu = randomise(config.get_model({})), torch.device("cpu")
-        conditioning = [[torch.ones(1, 4, 16), {"pooled_output": torch.ones(1, 16)}]]
+        conditioning = [[torch.ones(1, 77, options.get("context_dim", 16)), {"pooled_output": torch.ones(1, 16)}]]
         return io.NodeOutput(
-            ModelPatcher(model, cpu, cpu), conditioning, {"samples": torch.zeros(*map(int, shape.split("x")))}
+            ModelPatcher(model, comfy.model_management.get_torch_device(), cpu),
+            conditioning,
+            {"samples": torch.zeros(*map(int, shape.split("x")))},
         )
 
 
@@ -110,11 +159,7 @@ class Inspect(io.ComfyNode):
             wrapped = any("forward" in vars(module) for module in vae.first_stage_model.modules())
             found["vae"] = [fingerprint(vae.get_sd().values()), wrapped]
         if cast:
-            encoders = [
-                o
-                for o in gc.get_objects()
-                if repr(type(o)).endswith("repg.encoders.encoder.Encoder'>")
-            ]
+            encoders = [o for o in gc.get_objects() if repr(type(o)).endswith("repg.encoders.encoder.Encoder'>")]
             found["cast"] = [next(encoder.to(torch.float64).parameters()).is_inference() for encoder in encoders]
         return io.NodeOutput(ui=found)
 

@@ -1,0 +1,159 @@
+"""Building, selecting, scoring and starting up."""
+
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+import torch
+from PIL import Image
+from timing import Cost, measure, report
+
+import repg
+from repg.metrics.frechet import Gaussian, frechet_distance
+from repg.metrics.inception_score import inception_score
+from repg.metrics.kid import kernel_distance
+from repg.metrics.precision_recall import neighbour_radii, precision_recall
+
+
+def data(name):
+    return Path(os.environ["REPG_TEST_DATA"]) / name
+
+
+def build_beside_bare_encoder(case, source, size):
+    encoder, count = repg.load_encoder(size=size), len(repg.open_images(source))
+    batch = encoder.hardware.feed(torch.randn(encoder.batch_size, 3, size, size))
+    with torch.no_grad():
+        encoder.network(batch)
+        bare = measure(lambda: [encoder.network(batch) for _ in range(30)]) * (count / 30 / len(batch))
+    report(case, measure(lambda: repg.build_bank(source, encoder)), "the bare encoder", bare)
+
+
+def build(scratch):
+    whole = repg.open_images(data("cifar10-train-50k-jpeg.zip"))
+    for index in range(0, len(whole), 10):
+        (path := scratch / "5k" / whole.paths[index]).parent.mkdir(parents=True, exist_ok=True)
+        whole.read(index).save(path)
+    build_beside_bare_encoder("Build, 5,000 files", scratch / "5k", 98)
+    build_beside_bare_encoder("Build, 50,000 in a zip", whole.root, 98)
+
+
+def build_photos(scratch):
+    photos = repg.open_images(data("imagenet-1-per-class.zip"))
+    for name, size, count in (("500x375", (500, 375), 400), ("12-megapixel", (4000, 3000), 60)):
+        (scratch / name).mkdir()
+        for index in range(count):
+            photos.read(index).resize(size, Image.BILINEAR).save(scratch / name / f"{index}.jpg", quality=92)
+        build_beside_bare_encoder(f"Build, {count} {name} JPEGs", scratch / name, 224)
+
+
+def selection(scratch):
+    rows, chance = 1_281_167, np.random.default_rng(0)
+    with h5py.File(path := scratch / "features.h5", "w") as file:
+        file["labels"] = np.arange(rows) * 1000 // rows
+        table = file.create_dataset("features", (rows, 384), "float32")
+        for start in range(0, rows, 50_000):
+            table[start : start + 50_000] = chance.random((min(50_000, rows - start), 384), np.float32)
+    os.sync()
+
+    def read(cold):
+        with h5py.File(path) as file:
+            if cold:
+                os.posix_fadvise(file.id.get_vfd_handle(), 0, 0, os.POSIX_FADV_DONTNEED)
+            for start in range(0, rows, 4096):
+                file["features"][start : start + 4096]
+
+    def select(method, cold):
+        if cold:
+            with path.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        repg.build_bank(path, "dinov2-small", select=method, k=5 if method == "closest" else None)
+
+    for cold, place in ((True, "on disk"), (False, "in the page cache")):
+        reading = measure(partial(read, cold))
+        for method in ("closest", "kmeans"):
+            report(
+                f"Select {method} from 1.28M x 384, {place}",
+                measure(partial(select, method, cold)),
+                "reading it once",
+                reading,
+            )
+
+
+def evaluation(scratch):
+    import torch_fidelity
+
+    weights, real, count = os.environ["REPG_TEST_INCEPTION"], repg.open_images(data("cifar10-test-1k.npz")), 200
+    for part, name in enumerate(("reference", "first", "second")):
+        (scratch / name).mkdir()
+        for index in range(count):
+            real.read(part * count + index).save(scratch / name / f"{index}.png")
+    options = {
+        "fid": True,
+        "kid": True,
+        "prc": True,
+        "kid_subset_size": count,
+        "cuda": torch.cuda.is_available(),
+        "verbose": False,
+        "cache": False,
+    }
+    peer = measure(
+        lambda: torch_fidelity.calculate_metrics(
+            input1=str(scratch / "first"),
+            input2=str(scratch / "reference"),
+            feature_extractor_weights_path=weights,
+            **options,
+        )
+    )
+    for name, case in (("first", f"Eval, {count} a side"), ("second", "Other samples, reference cached")):
+        ours = measure(
+            partial(repg.evaluate, scratch / name, scratch / "reference", repg.Evaluation(inception_weights=weights))
+        )
+        report(case, ours, "torch-fidelity", peer)
+
+
+def metric_stage(scratch):
+    from torch_fidelity import metric_fid, metric_isc, metric_kid, metric_prc
+
+    torch.manual_seed(0)
+    mixing, logits = torch.randn(64, 2048) / 8, torch.randn(50_000, 1008)
+    a, b = ((torch.randn(50_000, 64) @ mixing).add_(shift).relu_() for shift in (0.0, 0.02))
+
+    def ours():
+        x, y = (side.to(repg.Hardware.choose().device) for side in (a, b))
+        frechet_distance(Gaussian.fit(a), Gaussian.fit(b), a), inception_score(logits), kernel_distance(x, y)
+        precision_recall(x, y, neighbour_radii(y))
+
+    def theirs():
+        metric_fid.fid_statistics_to_metric(*map(metric_fid.fid_features_to_statistics, (a, b)), False)
+        metric_isc.isc_features_to_metric(logits), metric_kid.kid_features_to_metric(a, b, verbose=False)
+        metric_prc.prc_features_to_metric(a, b, verbose=False, save_cpu_ram=True)  # its default needs over 30 GB
+
+    report("Metrics on 50,000 x 2,048 a side", measure(ours), "torch-fidelity", measure(theirs))
+
+
+def start_up(scratch):
+    def command(*arguments, repeats=5):
+        run = partial(subprocess.run, [sys.executable, *map(str, arguments)], capture_output=True, check=True)
+        return Cost(measure(run, repeats).seconds, float("nan"))
+
+    python = command("-c", "pass")
+    for arguments in (["--help"], ["prototypes", "list"]):
+        report(f"`repg {' '.join(arguments)}`", command("-m", "repg_cli", *arguments), "an empty Python", python)
+    libraries = command("-c", "import timm; from diffusers import UNet2DModel, DDPMScheduler", repeats=2)
+    one_step = ["-m", "repg_cli", "sample", "--class", "horse", "--seeds", 0, "--steps", 1, "-o"]
+    ours = min((command(*one_step, scratch / name, repeats=1) for name in "ab"), key=lambda cost: cost.seconds)
+    report("`repg sample`, one guided step", ours, "importing its libraries", libraries)
+
+
+CASES = {
+    "build": build,
+    "photos": build_photos,
+    "selection": selection,
+    "eval": evaluation,
+    "metrics": metric_stage,
+    "start": start_up,
+}

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import folder_paths
@@ -23,7 +23,8 @@ def home() -> Path:
 def register() -> None:
     folder_paths.add_model_folder_path("repg", str(home()))
     for part in ("encoders", "denoisers"):
-        (home() / part).mkdir(parents=True, exist_ok=True)
+        with suppress(OSError):  # they only show users where files go
+            (home() / part).mkdir(parents=True, exist_ok=True)
 
 
 def kept_inside() -> AbstractContextManager[None]:

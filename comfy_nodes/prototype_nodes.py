@@ -9,7 +9,9 @@ from comfy_api.latest import io, ui
 from torch import Tensor
 
 from ..repg.banks.bank import load_bank
-from ..repg.banks.build import bank_from_text, build_bank, combine_banks
+from ..repg.banks.build import build_bank
+from ..repg.banks.combining import combine_banks
+from ..repg.banks.from_text import bank_from_text
 from ..repg.banks.inspection import contact_sheet, describe_bank
 from ..repg.encoders import ENCODER_NAMES
 from ..repg.errors import RepgError

@@ -5,14 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .banks.bank import Bank, load_bank
-    from .banks.build import bank_from_text, build_bank, combine_banks
+    from .banks.build import build_bank
+    from .banks.combining import combine_banks
+    from .banks.from_text import bank_from_text
     from .banks.inspection import contact_sheet, similarity, summarise
     from .encoders import Encoder, load_encoder
     from .errors import RepgError
     from .hardware import Hardware
-    from .metrics.evaluation import Scores, evaluate
+    from .metrics.evaluation import evaluate
+    from .metrics.scores import Scores
     from .presets import preset
-    from .reports.comparison import Comparison, compare, compare_runs
+    from .reports.comparison import compare, compare_runs
+    from .reports.results import Comparison
     from .runs.sampling_job import sample
     from .sampling.guided_pipeline import guided
     from .settings import Evaluation, Settings
@@ -23,14 +27,18 @@ __version__ = "0.1.0"
 # Imported on first use, so that `repg --help` does not wait for torch.
 _MODULES = {
     "banks.bank": ("Bank", "load_bank"),
-    "banks.build": ("bank_from_text", "build_bank", "combine_banks"),
+    "banks.build": ("build_bank",),
+    "banks.combining": ("combine_banks",),
+    "banks.from_text": ("bank_from_text",),
     "banks.inspection": ("contact_sheet", "similarity", "summarise"),
     "encoders": ("Encoder", "load_encoder"),
     "errors": ("RepgError",),
     "hardware": ("Hardware",),
-    "metrics.evaluation": ("Scores", "evaluate"),
+    "metrics.evaluation": ("evaluate",),
+    "metrics.scores": ("Scores",),
     "presets": ("preset",),
-    "reports.comparison": ("Comparison", "compare", "compare_runs"),
+    "reports.comparison": ("compare", "compare_runs"),
+    "reports.results": ("Comparison",),
     "runs.sampling_job": ("sample",),
     "sampling.guided_pipeline": ("guided",),
     "settings": ("Evaluation", "Settings"),

@@ -4,6 +4,7 @@ A cache holds one group for each pair of images and network. A group is laid out
 so later writes touch no HDF5 metadata and a kill cannot corrupt the file. Rows are marked done after they are written.
 """
 
+import glob
 import logging
 import os
 import shutil
@@ -72,17 +73,17 @@ def cached_features(
     key = processes.on_main(lambda: digest(images.fingerprint, network.identity))
     path = Path(cache or cache_folder("features") / f"{key}.h5")
     with ExitStack() as held:
-        groups: list[h5py.Group] = []
+        tables: dict[str, h5py.Dataset] = {}  # only the main process has them
 
         def open_group() -> np.ndarray:
             held.enter_context(lock_for(path))
             _lay_out(path, key, len(images), network.widths)
-            groups.append(held.enter_context(h5py.File(path, "r+", locking=False))[key])
-            return groups[0]["status"][:]
+            tables.update(held.enter_context(h5py.File(path, "r+", locking=False))[key].items())
+            return tables["status"][:]
 
         status = processes.on_main(open_group)
         status[status == _UNREADABLE] = _PENDING  # tried again, so that each command names them
-        step = network.batch_size if processes.count() == 1 else processes.on_main(lambda: network.batch_size)
+        step = processes.on_main(lambda: network.batch_size)
         batches = [range(start, min(start + step, len(images))) for start in range(0, len(images), step)]
         done, problems = int((status == _DONE).sum()), []
         for batch in _extract(images, network, [rows for rows in batches if not status[rows].all()]):
@@ -90,10 +91,10 @@ def cached_features(
             done += int((status[rows] == _PENDING).sum())
             status[rows] = [_UNREADABLE if row in batch.problems else _DONE for row in batch.rows]
             problems += [f"{images.describe(row)} ({problem})" for row, problem in batch.problems.items()]
-            for group in groups:
-                for name, values in batch.outputs.items():
-                    group[name][rows] = values
-                group["status"][rows] = status[rows]
+            if tables:
+                for name, values in (batch.outputs | {"status": status[rows]}).items():
+                    tables[name][rows] = values
+                    tables[name].flush()  # a full disk must fail here, before the rows are marked done
             progress(f"Encoding {images.name}", done, len(images))
     _report(images, problems)
     return CachedFeatures(path, key, status == _DONE)
@@ -153,6 +154,8 @@ def _lay_out(path: Path, key: str, count: int, widths: dict[str, int]) -> None:
             check_format(file.attrs["repg_feature_cache"], CACHE_FORMAT, f"The feature cache {path}")
             if key in file:
                 return
+    for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.part"):
+        leftover.unlink()
     with atomic(path) as partial:
         if path.exists():
             shutil.copyfile(path, partial)

@@ -15,7 +15,8 @@ def say(text: str, error: bool = False) -> None:
     """Print once, however many processes there are. Control characters in users' names cannot drive the terminal."""
     if processes.is_main():
         printable = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
-        print(printable, file=sys.stderr if error else sys.stdout, flush=True)
+        stream = sys.stderr if error else sys.stdout
+        print(printable.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream, flush=True)
 
 
 def say_json(value: Any) -> None:

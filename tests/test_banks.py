@@ -228,7 +228,7 @@ def test_truncated_bank(tiny, tmp_path, cli):
 def test_round_trip(tmp_path_factory, names, k, select):
     rows = names * 2
     features = np.random.default_rng(k).normal(size=(len(rows), 128))
-    bank = repg.build_bank(FeatureSet("x", features, Labels.from_names(rows)), k=k, select=select)
+    bank = repg.build_bank(FeatureSet("x", features, Labels.from_names(rows), path=None), k=k, select=select)
     bank.save(path := tmp_path_factory.mktemp("bank") / "b.safetensors")
     loaded = repg.load_bank(path)
     assert loaded.identity == bank.identity and repg.summarise(loaded) == repg.summarise(bank)

@@ -18,6 +18,7 @@ from repg.metrics.frechet import Gaussian, frechet_distance
 from repg.metrics.inception import Inception
 from repg.metrics.inception_score import inception_score
 from repg.metrics.kid import kernel_distance
+from repg.metrics.scores import METRICS
 
 
 def features(count, width=32, seed=0, shift=0.0):
@@ -146,10 +147,10 @@ def score(cli, random_inception):
 def test_a_run_and_its_npz_score_alike_and_features_are_cached(tiny, tmp_path, score, monkeypatch):
     run = repg.sample(tiny.settings(classes=["all"], seeds="0-5", npz=True), tmp_path / "run")
     first = score(run.folder, tiny.images)
-    assert all(np.isfinite(first[key]) for key in (*evaluation.METRICS, "kid_error"))
+    assert all(np.isfinite(first[key]) for key in (*METRICS, "kid_error"))
     assert "not comparable with FID-50k" in " ".join(first["notes"]) and first["judge"] == "timm:resnet50.a1_in1k"
     from_npz = score(run.folder / "samples.npz", tiny.images)
-    assert [from_npz[key] for key in evaluation.METRICS] == [first[key] for key in evaluation.METRICS]
+    assert [from_npz[key] for key in METRICS] == [first[key] for key in METRICS]
 
     monkeypatch.setattr(Inception, "extract", None)
     assert score(run.folder.rename(tmp_path / "moved"), tiny.images) == first

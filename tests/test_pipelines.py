@@ -116,3 +116,12 @@ def test_sampling_a_pipeline_from_the_command_line(tiny, tmp_path, cli, family):
         cli("sample", *flags, *more, "--device", "cpu", "-o", tmp_path / name)
     plain, guided = (pixels(repg.Run(tmp_path / name)) for name in ("plain", "guided"))
     assert np.abs(plain - 255 * draw(pipeline)).max() <= 1 and np.abs(guided - plain).mean() > 0.25
+
+
+def test_an_offloaded_pipeline(tiny):
+    pipeline = tiny_pipelines.make("sdxl")
+    pipeline.enable_model_cpu_offload(device="cpu")
+    pipeline.unet.__deepcopy__ = lambda memo: pytest.fail("the denoiser was copied along with the VAE")
+    plain = draw(pipeline)
+    with repg.guided(pipeline, tiny.bank, "red", decoder="full", encoder_weights=tiny.weights):
+        assert np.abs(draw(pipeline) - plain).mean() > 1e-3

@@ -11,11 +11,14 @@ import torch
 from helpers import GOLDEN, make_classes, pixels
 from PIL import Image
 from safetensors.torch import load_file, save_file
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import repg
 from repg import RepgError
+from repg.banks.space import Space
 from repg.models import Model
 from repg.runs import painters
+from repg.runs.plan import make_plan
 
 
 @pytest.mark.parametrize(("sampler", "variance"), [("ddpm", "small"), ("ddpm", "large"), ("ddim", None)])
@@ -238,3 +241,28 @@ def test_compiled_sampling_gives_the_same_images(tiny, tmp_path, monkeypatch):
     )
     plain, compiled = (pixels(repg.sample(tiny.settings(compile=flag), tmp_path / str(flag))) for flag in (False, True))
     assert len(graphs) == 1 and np.abs(plain - compiled).max() <= 1  # one graph: no break, and no recompiling each step
+
+
+@pytest.mark.parametrize("changes", [{"classes": ["all"]}, {}, {"rule": "authors"}, {"control": True}])
+def test_no_step_reads_a_value_back_from_the_device(tiny, changes):
+    """On a GPU each of these operations would make the host wait."""
+    plan, used = make_plan(tiny.settings(**changes)), set()
+    painter = painters.make_painter(plan, plan.model.load(plan.hardware))
+    painter.paint([0, 1], lambda *_: None)
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            used.add(operation.overloadpacket.__name__)
+            return operation(*args, **kwargs or {})
+
+    with Watching():
+        painter.paint([0, 1], lambda *_: None)
+    assert "convolution_backward" in used and not used & {"_local_scalar_dense", "nonzero", "bincount", "equal"}
+
+
+def test_a_bank_built_on_the_spot_resumes_despite_rounding(tiny, tmp_path, monkeypatch):
+    settings = tiny.settings(prototypes=tiny.images, encoder="timm:test_vit", size=32)
+    repg.sample(replace(settings, seeds="0"), tmp_path)
+    fit = Space.fit
+    monkeypatch.setattr(Space, "fit", lambda features, labels: fit(features + 1e-6, labels))
+    assert len(repg.sample(settings, tmp_path)) == 4

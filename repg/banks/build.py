@@ -1,7 +1,6 @@
-"""Making banks: from images, from ready-made features, from words, and from other banks."""
+"""Making a bank from images or their features."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +10,6 @@ from PIL import ImageOps
 from torch import Tensor
 
 from .. import limits, processes
-from ..classes import synonyms
 from ..encoders import DEFAULT_ENCODER, Encoder, EncoderSpec, canonical_name, load_encoder
 from ..errors import RepgError
 from ..features import CachedFeatures, cached_features
@@ -22,12 +20,10 @@ from ..settings import DEFAULT_K, DEFAULT_SELECTION, SELECTIONS
 from ..sources import FeatureSet, ImageSet, Labels, open_source
 from .bank import Bank
 from .selection import held_out_accuracy, select_prototypes
-from .space import Space
 
 _POOL_VALUES = 2**20  # 4 MB
 _AUTHORS_ENCODERS = {128: "mocov2", 256: "mocov3", 2048: "simsiam"}
 _WIDTHS = {"dinov2-small": 384, "dinov2-base": 768, "dinov2-large": 1024} | {v: k for k, v in _AUTHORS_ENCODERS.items()}
-_TEMPLATES = ("{}", "a photo of {}", "a good photo of {}", "a close-up photo of {}", "a detailed picture of {}")
 
 log = logging.getLogger(__name__)
 
@@ -59,22 +55,6 @@ def build_bank(
     return processes.on_main(lambda: _from_images(opened, features, spec, k, select, thumbnails))
 
 
-def bank_from_text(texts: Sequence[str], encoder: Encoder) -> Bank:
-    """One class for each name or prompt, with a prototype for each of a few wordings."""
-    if encoder.embed_text is None:
-        raise RepgError(f"{encoder.spec.name} cannot embed text. Use --encoder clip, or another open_clip model.")
-    classes = tuple(dict.fromkeys(text.strip() for text in texts if text.strip()))
-    if not classes:
-        raise RepgError("There is no text to build from. Give at least one class name or prompt.")
-    limits.check(len(classes), limits.CLASSES, "The number of classes", "Give fewer.")
-    subjects = [synonyms(name)[0] if name[1:].isdigit() else name for name in classes]
-    prototypes = encoder.embed_text([template.format(subject) for subject in subjects for template in _TEMPLATES])
-    labels = torch.arange(len(classes)).repeat_interleave(len(_TEMPLATES))
-    # Statistics of texts say nothing about images, so the space stays plain.
-    space, counts = Space.plain(prototypes.shape[1]), torch.zeros(len(classes), dtype=torch.int64)
-    return Bank(encoder.spec, classes, prototypes.cpu(), labels, counts, space, "text", len(_TEMPLATES))
-
-
 def reselect(bank: Bank, k: int | None, select: str | None) -> Bank:
     """The bank that the same images give with another K or selection."""
     k, select = _checked(k or bank.k, select or bank.selection) if k or select else (bank.k, bank.selection)
@@ -85,42 +65,8 @@ def reselect(bank: Bank, k: int | None, select: str | None) -> Bank:
             f"This bank was built with K={bank.k} and {bank.selection} selection, and keeps no other features. "
             "Give its images as --prototypes to choose again."
         )
-    return replace(
-        _select(bank.encoder, bank.pool.numpy(), bank.classes, bank.pool_labels, k, select)[0], colours=bank.colours
-    )
-
-
-def combine_banks(banks: Sequence[Bank]) -> Bank:
-    """All the banks' prototypes. Classes of the same name become one."""
-    for other in banks[1:]:
-        banks[0].encoder.check_fits(other.encoder)
-    classes = tuple(dict.fromkeys(name for bank in banks for name in bank.classes))
-    position = {name: index for index, name in enumerate(classes)}
-    moved = [torch.tensor([position[name] for name in bank.classes]) for bank in banks]
-    labels, order = torch.cat([to[bank.labels] for bank, to in zip(banks, moved, strict=True)]).sort(stable=True)
-    counts = torch.zeros(len(classes), dtype=torch.int64).index_add_(
-        0, torch.cat(moved), torch.cat([b.counts for b in banks])
-    )
-    evidence = [
-        (bank.prototypes, to[bank.labels]) if bank.pool is None else (bank.pool, to[bank.pool_labels])
-        for bank, to in zip(banks, moved, strict=True)
-    ]
-    prototypes = torch.cat([bank.prototypes for bank in banks])[order]
-    space = (
-        Space.fit(*map(torch.cat, zip(*evidence, strict=True))) if counts.all() else Space.plain(prototypes.shape[1])
-    )
-    combined = Bank(
-        banks[0].encoder, classes, prototypes, labels, counts, space, "combined", int(labels.bincount().max())
-    )
-
-    pictures = [bank.thumbnails for bank in banks if bank.thumbnails is not None]
-    if len(pictures) == len(banks) and len({picture.shape[1:] for picture in pictures}) == 1:
-        combined = replace(combined, thumbnails=torch.cat(pictures)[order])
-    colours = [bank.colours * bank.counts[:, None, None] for bank in banks if bank.colours is not None]
-    if len(colours) == len(banks):
-        totals = torch.zeros(len(classes), 4, 3).index_add_(0, torch.cat(moved), torch.cat(colours))
-        combined = replace(combined, colours=totals / counts[:, None, None])
-    return combined
+    chosen, _ = _select(bank.encoder, bank.pool.numpy(), bank.classes, bank.pool_labels, k, select)
+    return replace(chosen, colours=bank.colours)
 
 
 def _checked(k: int | None, select: str | None) -> tuple[int, str]:

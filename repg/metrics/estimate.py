@@ -29,5 +29,6 @@ class Estimate:
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         """The paired difference, given the reference that both were scored against."""
-        paired = None if self.influence is None or other.influence is None else self.influence - other.influence
-        return Estimate(self.value - other.value, paired)
+        if self.influence is None or other.influence is None or len(self.influence) != len(other.influence):
+            return Estimate(self.value - other.value)
+        return Estimate(self.value - other.value, self.influence - other.influence)

@@ -2,10 +2,9 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -21,40 +20,17 @@ from ..settings import Evaluation
 from ..sources import ImageSet, Labels, Run, open_images
 from ..sources.arrays import stored_statistics
 from .class_metrics import Judge, colour_cast, relative_spread
+from .distances import Distances, Statistics
 from .estimate import Estimate
 from .fit_checks import check_count, check_sizes, reference_classes
-from .frechet import Gaussian, frechet_distance
 from .inception import Inception
 from .inception_score import inception_score
-from .kid import kernel_distance
-from .precision_recall import neighbour_radii, precision_recall
+from .scores import Scores
 
-METRICS = ("fid", "sfid", "is", "kid", "precision", "recall", "accuracy", "variety", "colour_cast", "colour_spread")
 _JUDGES = ("timm:resnet50.a1_in1k", "timm:resnet18.a1_in1k")
 _PUBLISHABLE = 50_000
 
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class Scores:
-    network: str
-    samples: int
-    reference: int
-    estimates: dict[str, Estimate] = field(default_factory=dict)
-    judge: str | None = None
-    notes: list[str] = field(default_factory=list)
-
-    def __getitem__(self, metric: str) -> float:
-        return self.estimates[metric].value
-
-    def to_dict(self) -> dict[str, Any]:
-        """Every metric and its standard error; None where one does not apply."""
-        result: dict[str, Any] = {}
-        for metric in METRICS:
-            estimate = self.estimates.get(metric)
-            result |= {metric: estimate and estimate.value, f"{metric}_error": estimate and estimate.error}
-        return result | {name: getattr(self, name) for name in ("network", "judge", "samples", "reference", "notes")}
 
 
 def evaluate(
@@ -89,19 +65,7 @@ class Evaluator:
         self._said: set[str] = set()
         self.hardware = Hardware.choose(device, "float32")
         self.network_name = "inception" if evaluation.network == "inception" else canonical_name(evaluation.network)
-        judges = (
-            _JUDGES
-            if evaluation.judge is None
-            else []
-            if evaluation.judge == "none"
-            else [canonical_name(evaluation.judge)]
-        )
-        used = {name.partition(".")[0] for name in guides if name}  # whatever the tag of its weights
-        self.judge_name = next((name for name in judges if name.partition(".")[0] not in used), None)
-        if judges and not self.judge_name:
-            raise RepgError(
-                f"{judges[0]} guided these images, so it cannot judge them. Choose another --judge, or none."
-            )
+        self.judge_name = _choose_judge(evaluation.judge, guides)
 
     @cached_property
     def network(self) -> Inception | Encoder:
@@ -118,7 +82,7 @@ class Evaluator:
             log.info(note)
         _ = self.network, matches is None or self._judge
 
-    def _match_classes(self, labels: Labels | None, indexed: bool) -> tuple[Any, str | None]:
+    def _match_classes(self, labels: Labels | None, indexed: bool) -> tuple[np.ndarray | None, str | None]:
         if self.judge_name is None:
             return None, None
         matches, note = reference_classes(labels, self.reference.labels, indexed)
@@ -128,72 +92,60 @@ class Evaluator:
 
     def score(self, images: ImageSet) -> Scores:
         matches, note = self._match_classes(images.labels, isinstance(images, Run))
-        own, real = self.features(images), self._reference_features
-        for cached, name in ((own, images.name), (real, self.reference.name)):
-            check_count(int(cached.readable.sum()), name)
-        scores = processes.on_main(lambda: self._distances(images, own, real))
+        own, real = self._features(images), self._reference_features
+        scores = Scores(self.network_name, int(own.readable.sum()), int(real.readable.sum()))
+        scores.estimates = processes.on_main(lambda: self._distribution_scores(images, own))
         if matches is not None and images.labels:
             labels = torch.from_numpy(matches[images.labels.indexes][own.readable])
-            judged, judged_real = (
-                cached_features(side, self._judge, progress=self.progress) for side in (images, self.reference)
-            )
-            scores.estimates |= processes.on_main(lambda: self._class_scores(judged, labels, judged_real))
+            judged = [cached_features(side, self._judge, progress=self.progress) for side in (images, self.reference)]
+            scores.estimates |= processes.on_main(lambda: self._class_scores(labels, *judged))
             scores.judge = self.judge_name
-        scores.notes += [note] if note else []
+        scores.notes = self._caveats(scores) + ([note] if note else [])
         return scores
 
-    def features(self, images: ImageSet) -> CachedFeatures:
-        return cached_features(images, self.network, progress=self.progress)
+    def kid_of_parts(self, images: ImageSet, parts: int) -> list[Estimate]:
+        """For each of several equal, consecutive parts of `images`."""
+        cached, _ = self._features(images), self._reference_features
+        return processes.on_main(lambda: [self._distances.kid(part) for part in cached.read("features").chunk(parts)])
 
-    def kernel_distance(self, features: Tensor) -> Estimate:
-        return kernel_distance(self._for_products(features), self._real)
+    def _features(self, images: ImageSet) -> CachedFeatures:
+        cached = cached_features(images, self.network, progress=self.progress)
+        check_count(int(cached.readable.sum()), images.name)
+        return cached
 
-    def _distances(self, images: ImageSet, own: CachedFeatures, real: CachedFeatures) -> Scores:
-        features, is_inception = own.read("features"), isinstance(self.network, Inception)
-        scores = Scores(self.network_name, len(features), len(self._real))
-        found, stored = scores.estimates, stored_statistics(images) if is_inception else {}
-        for metric, layer, suffix in [("fid", "features", ""), ("sfid", "spatial", "_s")][: 1 + is_inception]:
-            if fitted := _stored_gaussian(stored, layer, suffix, self.network):
-                found[metric] = frechet_distance(fitted, self._gaussians[metric])
-            else:
-                rows = features if metric == "fid" else own.read(layer)
-                found[metric] = frechet_distance(Gaussian.fit(rows), self._gaussians[metric], rows)
+    def _distribution_scores(self, images: ImageSet, features: CachedFeatures) -> dict[str, Estimate]:
+        found = self._distances.to(features, self._stored(images))
         if isinstance(self.network, Inception) and self.network.has_classifier:
-            found["is"] = inception_score(own.read("logits"))
-        elif is_inception:
-            scores.notes.append("These Inception weights have no final layer, so there is no Inception Score.")
-        found["kid"] = self.kernel_distance(features)
-        found["precision"], found["recall"] = precision_recall(self._for_products(features), self._real, self._radii)
-        if len(features) < _PUBLISHABLE and not stored:
-            scores.notes.append(
-                f"With {len(features):,} samples, FID is biased and not comparable with FID-50k. KID is unbiased."
-            )
-        if self.network_name in self.guides:
-            scores.notes.append(
-                f"{self.network_name} guided these images, so its scores flatter them. Use another --network."
-            )
-        return scores
+            found["is"] = inception_score(features.read("logits"))
+        return found
 
-    def _class_scores(self, own: CachedFeatures, labels: Tensor, real: CachedFeatures) -> dict[str, Estimate]:
+    def _class_scores(self, labels: Tensor, own: CachedFeatures, real: CachedFeatures) -> dict[str, Estimate]:
         assert self.reference.labels
         real_labels = torch.from_numpy(self.reference.labels.indexes[real.readable])
         if not torch.isin(labels, real_labels).all():
             raise RepgError(f"A class has no readable image in {self.reference.name}. Mend it, or use --judge none.")
-        features, real_features, colours, real_colours = (
-            side.read(name) for name in ("features", "colour") for side in (own, real)
-        )
+        features, real_features = own.read("features"), real.read("features")
+        colours = own.read("colour"), labels, real.read("colour"), real_labels
         found = {
             "accuracy": Judge(real_features, real_labels).accuracy(features, labels),
             "variety": relative_spread(F.normalize(features), labels, F.normalize(real_features), real_labels),
-            "colour_cast": colour_cast(colours, labels, real_colours, real_labels),
-            "colour_spread": relative_spread(colours, labels, real_colours, real_labels),
+            "colour_cast": colour_cast(*colours),
+            "colour_spread": relative_spread(*colours),
         }
         return {metric: estimate for metric, estimate in found.items() if estimate}
 
-    def _for_products(self, features: Tensor) -> Tensor:
-        return (
-            features.to(self.hardware.device) if self.hardware.device.type == "cuda" else features
-        )  # MPS lacks float64
+    def _caveats(self, scores: Scores) -> list[str]:
+        notes, name = [], self.network_name
+        if name == "inception" and "is" not in scores.estimates:
+            notes.append("These Inception weights have no final layer, so there is no Inception Score.")
+        if scores.samples < _PUBLISHABLE and scores.estimates["fid"].influence is not None:
+            notes.append(f"With {scores.samples:,} samples, FID is biased and not comparable with FID-50k. Prefer KID.")
+        if name in self.guides:
+            notes.append(f"{name} guided these images, so its scores flatter them. Use another --network.")
+        return notes
+
+    def _stored(self, images: ImageSet) -> Statistics:
+        return stored_statistics(images) if self.network_name == "inception" else {}
 
     @cached_property
     def _judge(self) -> Encoder:
@@ -201,32 +153,21 @@ class Evaluator:
 
     @cached_property
     def _reference_features(self) -> CachedFeatures:
-        return self.features(self.reference)
+        return self._features(self.reference)
 
     @cached_property
-    def _real(self) -> Tensor:
-        return self._for_products(self._reference_features.read("features"))
-
-    @cached_property
-    def _radii(self) -> Tensor:
-        return neighbour_radii(self._real)
-
-    @cached_property
-    def _gaussians(self) -> dict[str, Gaussian]:
-        if not isinstance(self.network, Inception):
-            return {"fid": Gaussian.fit(self._real.cpu())}
-        stored, real = stored_statistics(self.reference), self._reference_features
-        return {
-            metric: _stored_gaussian(stored, layer, suffix, self.network) or Gaussian.fit(real.read(layer))
-            for metric, layer, suffix in (("fid", "features", ""), ("sfid", "spatial", "_s"))
-        }
+    def _distances(self) -> Distances:
+        return Distances(
+            self._reference_features, self._stored(self.reference), self.network.widths, self.hardware.device
+        )
 
 
-def _stored_gaussian(stored: dict[str, Any], layer: str, suffix: str, network: Inception | Encoder) -> Gaussian | None:
-    """ADM's batches hold statistics of the whole data set, which win over those of the images beside them."""
-    if f"mu{suffix}" not in stored:
+def _choose_judge(asked: str | None, guides: Sequence[str | None]) -> str | None:
+    if asked == "none":
         return None
-    mean, covariance, width = stored[f"mu{suffix}"], stored.get(f"sigma{suffix}"), network.widths[layer]
-    if covariance is None or (mean.shape, covariance.shape) != ((width,), (width, width)):
-        raise RepgError(f"The stored mu{suffix} and sigma{suffix} are not Inception's. Remove them from the file.")
-    return Gaussian(torch.from_numpy(mean).double(), torch.from_numpy(covariance).double())
+    used = {name.partition(".")[0] for name in guides if name}  # whatever the tag of its weights
+    candidates = [canonical_name(asked)] if asked else _JUDGES
+    for name in candidates:
+        if name.partition(".")[0] not in used:
+            return name
+    raise RepgError(f"{candidates[0]} guided these images, so it cannot judge them. Choose another --judge, or none.")

@@ -15,6 +15,7 @@ from .model import Model, ModelCard
 
 _OPENAI = "https://openaipublic.blob.core.windows.net/diffusion"
 _ADM_SIZES = (64, 128, 256, 512)
+_FILE_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors")  # a mistyped path is not sent to the hub
 
 HUB_MODELS = {"cifar10": "google/ddpm-cifar10-32", "dit": "facebook/DiT-XL-2-256", "dit-512": "facebook/DiT-XL-2-512"}
 RELEASED_FILES = {
@@ -34,7 +35,7 @@ def find_model(source: str, vae: str | None = None) -> ModelCard:
     path = Path(source).expanduser()
     if path.is_file():
         card = original_files.describe(path, vae)
-    elif path.is_dir() or re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
+    elif path.is_dir() or (re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and path.suffix not in _FILE_SUFFIXES):
         card = diffusers_models.describe(str(path) if path.is_dir() else source, vae)
     else:
         near = difflib.get_close_matches(source, NAMES, n=3) or NAMES

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from .. import processes
 from ..errors import RepgError
@@ -131,13 +130,10 @@ def _incoherence(row: Row, evaluator: Evaluator) -> dict[float, Estimate]:
     if len(traces) < 4:
         return {}
     frames, steps = np.stack(traces, axis=1), row.run.settings.get("steps", 0)
-    cached = evaluator.features(ImageArray(np.concatenate(list(frames)), name="predicted x0"))
+    images = ImageArray(np.concatenate(list(frames)), name="predicted x0")
     kept = trace_frames(steps) if len(trace_frames(steps)) == len(frames) else range(len(frames))
     times = [(step + 1) / (kept[-1] + 1) for step in kept]
-    distances = processes.on_main(
-        lambda: [evaluator.kernel_distance(f) for f in torch.chunk(cached.read("features"), len(frames))]
-    )
-    return dict(zip(times, distances, strict=True))
+    return dict(zip(times, evaluator.kid_of_parts(images, len(frames)), strict=True))
 
 
 def _run_folder(output: Path, name: str, plan: Plan) -> Path:

@@ -5,7 +5,7 @@ from statistics import NormalDist
 from typing import Any
 
 from ..metrics.estimate import Estimate
-from ..metrics.evaluation import METRICS, Scores
+from ..metrics.scores import METRICS, Scores
 from ..sources import Run
 
 COMPARISON_FORMAT = 1

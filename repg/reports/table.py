@@ -5,7 +5,7 @@ import io
 import re
 from typing import NamedTuple
 
-from ..metrics.evaluation import METRICS, Scores
+from ..metrics.scores import METRICS, Scores
 from .results import Comparison, Row
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._triton import has_triton
 
 from .. import processes
 from ..encoders import reload_encoder
@@ -111,11 +111,11 @@ class PipelinePainter:
         return 2 * output.images.float() - 1
 
 
-def wants_compiling(plan: Plan) -> bool:
-    if plan.settings.compile is not None or plan.model.takes_prompts:
-        return bool(plan.settings.compile) and not plan.model.takes_prompts
+def _wants_compiling(plan: Plan) -> bool:
+    if plan.settings.compile is not None:
+        return plan.settings.compile
     work = len(plan.seeds) * (plan.settings.steps or 0) // processes.count()
-    return plan.hardware.device.type == "cuda" and work >= _COMPILE_FROM and has_triton()
+    return plan.hardware.device.type == "cuda" and work >= _COMPILE_FROM and find_spec("triton") is not None
 
 
 def _in_turn(cycle: list[int], seeds: Sequence[int]) -> list[int]:
@@ -139,7 +139,7 @@ def _representative_nudge(guide: Guide, targets: Targets, state: State) -> Tenso
 
 
 def _denoiser(plan: Plan, model: Model) -> Denoiser:
-    settings, compiled = plan.settings, wants_compiling(plan)
+    settings, compiled = plan.settings, _wants_compiling(plan)
     if compiled:
         model.compile()
     if settings.cfg is None or settings.cfg == 1:

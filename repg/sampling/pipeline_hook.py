@@ -108,10 +108,10 @@ class PipelineHook:
     def _note_patches(self, transformer: Any, args: Any, kwargs: dict[str, Any]) -> None:
         """Flux's latents are a row of 2x2 patches. Only the positions given to its transformer tell their layout."""
         if (positions := kwargs.get("img_ids")) is not None:
-            self._patch_rows = int(positions[..., 1].max()) + 1
+            self._patch_rows = int(positions[positions[..., 0] == 0][:, 1].max()) + 1  # others are a reference image
 
     def _unpack(self, latents: Tensor) -> Tensor:
-        if latents.ndim == 3 and self._patch_rows and type(self.pipeline).__name__[:5] not in ("Flux2", "FluxK"):
+        if latents.ndim == 3 and self._patch_rows:
             return rearrange(latents, "n (h w) (c p q) -> n c (h p) (w q)", h=self._patch_rows, p=2, q=2)
         if latents.ndim != 4:
             raise RepgError(

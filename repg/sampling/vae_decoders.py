@@ -1,7 +1,5 @@
 """The guide's decoder for a diffusers VAE, by the name that --decoder takes."""
 
-import copy
-
 import torch
 
 from ..errors import RepgError
@@ -23,8 +21,11 @@ def decoder_for(vae: Vae | None, name: str | None, hardware: Hardware) -> Decode
     hardware = hardware.wide_range
 
     def private_copy() -> Vae:
-        """The VAE may be a user's own, in float16 or on another device, and must stay as it is."""
-        return Vae(hardware.place(copy.deepcopy(vae.network)))
+        """The VAE may be a user's own, which must stay as it is. deepcopy would follow its offloading hooks."""
+        with torch.device("meta"):
+            network = type(vae.network).from_config(vae.network.config)
+        network.load_state_dict({key: value.clone() for key, value in vae.network.state_dict().items()}, assign=True)
+        return Vae(hardware.place(network))
 
     if name in (None, "fitted"):
         return fitted_decoder(lambda: private_copy().encode, vae.factor, vae.identity, hardware.device)

@@ -29,6 +29,11 @@ class FeatureSet:
     name: str
     features: Array
     labels: Labels | None
+    path: Path
+
+    @property
+    def fingerprint(self) -> str:
+        return content_hash([self.path])
 
 
 class ImageArray(ImageSet):
@@ -102,7 +107,7 @@ def open_array_file(path: Path) -> ImageArray | FeatureSet:
         data, label_key = arrays[key], _find(arrays, _LABEL_KEYS)
         limits.check(data.shape[0], limits.IMAGES, f"The number of rows in {path.name}", "Use part of it.")
         labels = _read_labels(arrays[label_key], data.shape[0], path) if label_key else None
-        return FeatureSet(path.stem, data, labels) if data.ndim == 2 else ImageArray(data, labels, path)
+        return FeatureSet(path.stem, data, labels, path) if data.ndim == 2 else ImageArray(data, labels, path)
 
 
 def stored_statistics(images: ImageSet) -> dict[str, np.ndarray]:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import threading
 import unicodedata
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -50,6 +51,7 @@ class ZippedImages(ImageFiles):
             self._archive = zipfile.ZipFile(path)
         members = {_member_name(member): member for member in self._archive.infolist()}
         paths, labels = _arrange([name for name in members if is_image_name(name)], path)
+        self._lock = threading.Lock()
         self._members = [members[name] for name in paths]
         super().__init__(path.stem, path, paths, labels)
 
@@ -57,7 +59,7 @@ class ZippedImages(ImageFiles):
         member = self._members[index]
         limits.check(member.file_size, limits.BYTES_PER_IMAGE, f"The size of {member.filename} in bytes", "Remove it.")
         try:
-            with self._archive.open(member) as file:
+            with self._lock, self._archive.open(member) as file:
                 data = file.read(member.file_size)  # bounded, whatever the compressed stream holds
         except Exception as error:
             raise UnreadableImage(first_line(error)) from error

@@ -7,14 +7,19 @@ DATA holds cifar10-train-2k.zip and cifar10-test-1k.npz. The defaults were tuned
 
 import argparse
 import hashlib
+import os
+import sys
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 import repg
 from repg.models import Model
-from repg.reports.table import as_markdown
+from repg.pictures import grid
+from repg.reports.table import as_markdown, score_rows
 from repg.runs.plan import make_plan
 from repg.sources import Labels
 
@@ -69,11 +74,15 @@ def studies(data):
         "dit": (500, on_dit(1)),
         "dit-cfg": (500, on_dit(2)),
         "decoder": (40, {"unguided": dit(1, strength=0), "fitted": dit(1), "full": dit(1, decoder="full")}),
-        "rules": (60, {"unguided": PLAIN, "relative": STEER} | rules),
-        "ablations": (60, {"unguided": PLAIN} | ablations),
-        "half-steps": (60, pair(steps=12)),
+        "rules": (50, {"unguided": PLAIN, "relative": STEER} | rules),
+        "ablations": (50, {"unguided": PLAIN} | ablations),
+        "half-steps": (50, pair(steps=12)),
         "twice-steps": (40, pair(steps=50)),
-        "ddim": (60, pair(sampler="ddim")),
+        "ddim": (50, pair(sampler="ddim")),
+        "authors-100-steps": (
+            40,
+            {"authors 30": {"rule": "authors", "strength": 30, "steps": 100, **PAPER}, "refine": {}},
+        ),
     }
 
 
@@ -95,6 +104,30 @@ def share_early_steps():
     Model.__call__ = remembering
 
 
+def through_comfyui(output, reference, evaluation, count=50):
+    """Steering in the stock KSampler. It needs COMFYUI_DIR."""
+    sys.path.append(str(Path(__file__).parents[1] / "tests/comfy"))
+    from comfy_client import cifar_images
+    from comfy_server import comfy_server
+
+    with tempfile.TemporaryDirectory() as base, comfy_server(Path(os.environ["COMFYUI_DIR"]), Path(base)) as comfy:
+        batches = [comfy.images(cifar_images(seed, 10, class_name="all", aim="steer")) for seed in range(count // 10)]
+    np.savez(output / "comfyui.npz", np.concatenate(batches), np.arange(count) % 10)
+    print("## comfyui", *score_rows(repg.evaluate(output / "comfyui.npz", reference, evaluation)), sep="\n", flush=True)
+
+
+def draw_grids(output):
+    """The first seeds of two runs side by side, ten to a row."""
+    sides = {"steer": "headline/steer", "refine": "headline/refine", "dit": "dit-cfg/refine"}
+    for name, guided in sides.items():
+        runs = repg.Run((output / guided).with_name("unguided")), repg.Run(output / guided)
+        tiles = [[np.asarray(run.read(index).resize((64, 64), Image.BICUBIC)) for index in range(60)] for run in runs]
+        gap = [np.full((64, 64, 3), 255, np.uint8)]
+        grid([tiles[0][i : i + 10] + gap + tiles[1][i : i + 10] for i in range(0, 60, 10)]).save(
+            output / f"{name}.jpg", quality=92
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("data", "inception", "output"):
@@ -103,7 +136,15 @@ def main():
     args = parser.parse_args()
     share_early_steps()
     known = studies(args.data)
-    for study in args.studies or known:
+    reference, evaluation = args.data / "cifar10-test-1k.npz", repg.Evaluation(inception_weights=args.inception)
+    others = {
+        "comfyui": lambda: through_comfyui(args.output, reference, evaluation),
+        "grids": lambda: draw_grids(args.output),
+    }
+    for study in args.studies or [*known, *others]:
+        if study in others:
+            others[study]()
+            continue
         count, variants = known[study]
         folder = args.output / study
         folder.mkdir(parents=True, exist_ok=True)
@@ -112,9 +153,8 @@ def main():
             run = repg.sample(settings, args.output / "runs" / make_plan(settings).identity)
             (folder / name).unlink(missing_ok=True)
             (folder / name).symlink_to(run.folder.resolve())
-        evaluation = repg.Evaluation(inception_weights=args.inception)
         runs = [repg.Run(folder / name, range(count)) for name in variants]
-        comparison = repg.compare_runs(runs, folder, args.data / "cifar10-test-1k.npz", evaluation)
+        comparison = repg.compare_runs(runs, folder, reference, evaluation)
         print(f"## {study}\n\n{as_markdown(comparison)}", flush=True)
 
 

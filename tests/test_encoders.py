@@ -29,11 +29,12 @@ def test_resize_matches_pillow(size):
     assert np.allclose(resize(torch.from_numpy(image)[None, None], *size)[0, 0], expected, atol=1e-5)
 
 
-def test_building_and_guiding_see_the_same_features(tiny):
-    image = np.asarray(picture(0, 24))[None]
+@pytest.mark.parametrize(("size", "tolerance"), [(24, 1e-5), (90, 2e-2)])  # large images are shrunk in 8 bits
+def test_building_and_guiding_see_the_same_features(tiny, size, tolerance):
+    image = np.asarray(picture(0, size))[None]
     bank = repg.build_bank(repg.ImageArray(image), tiny.encoder, select="closest")
     guiding = tiny.encoder(torch.tensor(image, device=tiny.encoder.hardware.device).permute(0, 3, 1, 2) / 127.5 - 1)
-    assert torch.allclose(bank.prototypes, guiding.cpu(), atol=1e-5)
+    assert torch.allclose(bank.prototypes, guiding.cpu(), atol=tolerance)
 
 
 def head_by_hand(name, w, x):

@@ -91,7 +91,10 @@ class Encoder(nn.Module):
     def load(self, images: ImageSet, index: int) -> np.ndarray:
         if self.spec.random_crop:
             return np.asarray(_random_crop(images.read(index), self.size))
-        return np.asarray(images.read(index, at_least=2 * self.size))
+        image = images.read(index, at_least=3 * self.size // 2)
+        if min(image.size) > self.size:  # the same kernel as `_resize`, but on a worker thread and in 8 bits
+            image = image.resize((self.size, self.size), Image.Resampling.BICUBIC)
+        return np.asarray(image)
 
     def extract(self, pixels: list[np.ndarray]) -> dict[str, Tensor]:
         groups = [np.stack(pixels)] if len({image.shape for image in pixels}) == 1 else [p[None].copy() for p in pixels]

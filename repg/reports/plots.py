@@ -33,9 +33,7 @@ def strength_plot(comparison: Comparison) -> bytes | None:
     for place, metric in enumerate(metrics):
         axes = figure.add_subplot(-(-len(metrics) // 3), 3, place + 1, xlabel="Strength", ylabel=COLUMNS[metric].title)
         for rows in lines.values():
-            same_sampler = [
-                u for u in unguided if u.run.settings.items() - {"strength": 0}.items() <= rows[0].run.settings.items()
-            ]
+            same_sampler = [row for row in unguided if _differs_only_by_guidance(row, rows[0])]
             points = {
                 r.run.settings["strength"]: r.scores.estimates[metric]
                 for r in same_sampler + rows
@@ -57,6 +55,12 @@ def incoherence_plot(comparison: Comparison) -> bytes | None:
     for row in comparison.rows:
         _draw(axes, row.incoherence, 1000, row.name)
     return _svg(figure)
+
+
+def _differs_only_by_guidance(unguided: Row, guided: Row) -> bool:
+    return all(
+        guided.run.settings.get(key) == value for key, value in unguided.run.settings.items() if key != "strength"
+    )
 
 
 def _draw(axes: Axes, points: Mapping[float, Estimate], scale: float, label: str) -> None:

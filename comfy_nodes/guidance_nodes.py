@@ -116,5 +116,5 @@ def _guided(
         choose_decoder(model.get_model_object("latent_format"), vae, decoder),
         (start_percent, end_percent),
         mask,
-        negative,
+        negative.bank if negative else None,
     ).attach(model)

@@ -167,7 +167,9 @@ class RepGLoadPrototypes(io.ComfyNode):
     @classmethod
     def execute(cls, bank: str, encoder: EncoderChoice | None = None) -> io.NodeOutput:
         return io.NodeOutput(
-            Prototypes(load_bank(folders.pick(bank, folders.banks(), "models/repg")), encoder and encoder.weights)
+            Prototypes(
+                load_bank(folders.pick(bank, folders.banks(), "models/repg")), encoder.weights if encoder else None
+            )
         )
 
 

@@ -9,6 +9,7 @@ from comfy import model_management
 from comfy.patcher_extension import WrappersMP
 from torch import Tensor
 
+from ..repg.banks.bank import Bank
 from ..repg.errors import RepgError
 from ..repg.guidance import Guide, Recipe, Targets, seeds_from
 from ..repg.pictures import check_finite
@@ -36,7 +37,7 @@ class SamplerHook:
     decoder: Lender
     percents: tuple[float, float] = (0, 1)
     mask: Tensor | None = None
-    negatives: Prototypes | None = None
+    negatives: Bank | None = None
     _run: _Run | None = None
 
     def __deepcopy__(self, memo: object) -> "SamplerHook":
@@ -72,7 +73,7 @@ class SamplerHook:
                 encoder,
                 self.recipe.reaching(levels),
                 decoder,
-                self.negatives and self.negatives.bank,
+                self.negatives,
             )
             classes = self.classes and [self.classes[i % len(self.classes)] for i in range(len(noise))]
             targets = guide.targets(seeds_from(noise if noise.any() else latent), classes)

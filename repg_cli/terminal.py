@@ -49,15 +49,20 @@ def progress_bars() -> Iterator[Progress]:
     )
     tasks: dict[str, bars.TaskID] = {}
     tenths: dict[str, int] = {}
-    with bars.Progress(*columns, console=console, disable=not (console.is_terminal and processes.is_main())) as display:
+    display = bars.Progress(*columns, console=console, disable=not processes.is_main())
 
-        def report(task: str, done: int, total: int) -> None:
-            if console.is_terminal:
-                if task not in tasks:
-                    tasks[task] = display.add_task(task, total=total, completed=done)
-                display.update(tasks[task], completed=done, total=total)
-            elif tenths.get(task, 0) != 10 * done // total:
-                tenths[task] = 10 * done // total
-                say(f"{task}: {100 * done // total}%", error=True)
+    def report(task: str, done: int, total: int) -> None:
+        if console.is_terminal:
+            if task not in tasks:
+                display.start()  # not earlier, or it would swallow the bars of downloads
+                tasks[task] = display.add_task(task, total=total, completed=done)
+            display.update(tasks[task], completed=done, total=total)
+        elif tenths.get(task, 0) != 10 * done // total:
+            tenths[task] = 10 * done // total
+            say(f"{task}: {100 * done // total}%", error=True)
 
+    try:
         yield report
+    finally:
+        if tasks:
+            display.stop()

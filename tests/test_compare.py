@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import make_classes
+from helpers import GOLDEN, make_classes, tiny_vae
 
 import repg
 from repg import Evaluation, RepgError
@@ -18,7 +18,7 @@ AWKWARD = '=1+<img src=x onerror="document.title=1">_&%$#{\\}|'
 @pytest.fixture(scope="module")
 def scored(tiny, tmp_path_factory):
     output = tmp_path_factory.mktemp("comparison")
-    settings = tiny.settings(classes=["all"], seeds="0-5", steps=3, control=True)
+    settings = tiny.settings(classes=["red", "blue"], seeds="0-5", steps=3, control=True)
     evaluation = Evaluation(network="resnet18.a1_in1k", judge="resnet18.a1_in1k")
     return output, repg.compare(settings, ["strength=0,0.1,0.4"], output, tiny.images, evaluation), evaluation
 
@@ -43,7 +43,7 @@ def test_results_in_every_format(scored):
 def test_finished_runs_are_reused(scored, tiny, tmp_path, monkeypatch):
     output = shutil.copytree(scored[0], tmp_path / "again")
     monkeypatch.setattr(Model, "__post_init__", None)
-    again = repg.compare(tiny.settings(classes=["all"], seeds="0-3", steps=3, strength=0.4), [], output)
+    again = repg.compare(tiny.settings(classes=["red", "blue"], seeds="0-3", steps=3, strength=0.4), [], output)
     assert [(row.name, len(row.run)) for row in again.rows] == [("unguided", 4), ("guided", 4)]
 
 
@@ -144,3 +144,21 @@ def test_report_does_not_grow_with_the_run(scored, tmp_path):
         repg.compare_runs(folders, tmp_path / "out")
         sizes.append((tmp_path / "out/report.html").stat().st_size)
     assert sizes[1] < 1.01 * sizes[0]
+
+
+def test_varying_cfg_decoder_and_bank_on_a_latent_model(tiny, tmp_path, monkeypatch):
+    tiny_vae().save_pretrained(tmp_path / "vae")
+    (tmp_path / "other").mkdir()
+    repg.build_bank(tiny.images, tiny.encoder, k=1).save(twin := tmp_path / "other" / tiny.bank.name)
+    settings = tiny.settings(
+        pixel=None, latent=GOLDEN / "dit.safetensors", vae=tmp_path / "vae", target="red", seeds="0", steps=3
+    )
+    vary = ["cfg=1,2", "decoder=fitted,full", f"bank={tiny.bank},{twin}"]
+    first = repg.compare(settings, vary, tmp_path / "out")
+    assert len({row.name for row in first.rows}) == len({row.run.folder for row in first.rows}) == 9
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "full").mkdir()  # a folder that happens to have a decoder's name changes nothing
+    assert [row.run.folder for row in repg.compare(settings, vary, tmp_path / "out").rows] == [
+        row.run.folder for row in first.rows
+    ]

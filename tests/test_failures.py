@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import signal
 import socket
@@ -195,3 +196,16 @@ def test_the_npz_is_written_and_read_an_image_at_a_time(tiny, tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 5e6
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on data memory")
+def test_input_past_a_limit_is_refused_in_little_memory(tmp_path):
+    np.savez(tmp_path / "classes.npz", np.zeros((50_001, 1, 1, 3), np.uint8), np.arange(50_001))
+    with h5py.File(tmp_path / "pixels.h5", "w") as file:
+        file.create_dataset("images", (1, 100_000, 100_000, 3), "u1")
+    with h5py.File(tmp_path / "rows.h5", "w") as file:
+        file.create_dataset("images", (10**10, 1, 1, 3), "u1")
+    commands = [["prototypes", "build", source, "-o", tmp_path / "b.safetensors"] for source in tmp_path.iterdir()]
+    for command in [*commands, ["sample", "--seeds", "0-4000000000"], ["sample", "-k", 10**9]]:
+        result = run_repg(*command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (2 * 2**30,) * 2))
+        assert result.returncode == 1 and re.fullmatch(r"Error: .*(over the limit|from 1 to).*\n", result.stderr)

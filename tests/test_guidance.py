@@ -10,7 +10,7 @@ from helpers import TINY_ENCODER, pixels, tiny_vae
 
 import repg
 from repg.guidance import PIXELS, Guide, Targets, recipe_for, rules
-from repg.guidance.losses import contrastive_loss, cosine_loss
+from repg.guidance.losses import contrastive_loss, cosine_loss, doubt
 from repg.models import Prediction, Vae
 from repg.models.schedules import linear_schedule
 from repg.sampling.classifier_guidance import ClassifierGuidance, entropy_factor, progressive_weights, without_conflicts
@@ -200,3 +200,9 @@ def test_classifier_guidance_moves_the_mean_or_the_noise(sampler):
         assert torch.allclose(step.x0_weight * shift, image(0.15, -0.15))
     else:
         assert torch.allclose(-shift / step.sigma, -((1 - step.abar) ** 0.5) * image(1.5, -1.5))
+
+
+def test_doubt_counts_each_rival_class_once():
+    target, rivals = torch.tensor([0]), torch.tensor([[False, True, True, True]])
+    loss = contrastive_loss(torch.tensor([[math.log(4), 0, 0, 0]]), target, rivals, 1)
+    assert doubt(loss, rivals_per_class=3).item() == pytest.approx(1 / 5)

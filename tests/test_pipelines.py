@@ -125,3 +125,10 @@ def test_an_offloaded_pipeline(tiny):
     plain = draw(pipeline)
     with repg.guided(pipeline, tiny.bank, "red", decoder="full", encoder_weights=tiny.weights):
         assert np.abs(draw(pipeline) - plain).mean() > 1e-3
+
+
+def test_a_pipeline_folder_cannot_bring_code(tmp_path, cli):
+    tiny_pipelines.make("sd15").save_pretrained(tmp_path)
+    (tmp_path / "unet/diffusers.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    result = cli("sample", "--latent", tmp_path, "--prompt", "a", "--strength", 0, "-o", tmp_path / "run", fails=True)
+    assert "code of its own" in result.err and not (tmp_path / "ran").exists()

@@ -34,6 +34,6 @@ def load_network(kind: str, source: str, subfolder: str | None) -> Any:
         network, report = getattr(diffusers, kind).from_pretrained(
             source, subfolder=subfolder, cache_dir=hub_cache(), output_loading_info=True
         )
-    if wrong := [*report["missing_keys"], *report["unexpected_keys"]]:
-        raise RepgError(f"The weights in {source} do not fit its {kind} config (see {wrong[0]}). Get the model again.")
+    if wrong := list(report["missing_keys"]):
+        raise RepgError(f"The weights in {source} are not whole ({wrong[0]} is missing). Get the model again.")
     return network

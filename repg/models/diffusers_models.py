@@ -104,6 +104,9 @@ def _read_scheduler(config: dict[str, Any], source: str) -> tuple[np.ndarray, st
 def _load_pipeline(source: str, index: dict[str, Any], vae: str | None, hardware: Hardware) -> Any:
     from diffusers import DiffusionPipeline
 
+    libraries = {part[0] for part in index.values() if isinstance(part, list) and part}
+    if libraries - {"diffusers", "transformers", "stable_diffusion", None} or any(Path(source).glob("*/*.py")):
+        raise RepgError(f"{source} brings code of its own, which repg never runs. Load it in Python for repg.guided().")
     parts: dict[str, Any] = {name: None for name, part in index.items() if part == [None, None]}  # saved without them
     if vae:
         parts["vae"] = hardware.place(load_network("AutoencoderKL", vae, None))

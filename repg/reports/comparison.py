@@ -83,11 +83,7 @@ def compare_runs(
     notes = [f"Only the {len(seeds):,} seeds that all runs share are used."] * any(
         len(run) > len(seeds) for run in runs
     )
-    names = [run.name for run in runs]
-    rows = [
-        Row(name if names.count(name) == 1 else f"{name} ({i + 1})", Run(runs[i].folder, seeds))
-        for i, name in enumerate(names)
-    ]
+    rows = [Row(run.name, Run(run.folder, seeds)) for run in runs]
     evaluator = None
     if reference is not None:
         guides = [run.settings.get("encoder") for run in runs]
@@ -99,6 +95,9 @@ def compare_runs(
 
 
 def _report(rows: list[Row], output: Path, evaluator: Evaluator | None, notes: list[str]) -> Comparison:
+    names = [row.name for row in rows]
+    for place, row in enumerate(rows, 1):
+        row.name += f" ({place})" * (names.count(row.name) > 1)  # files in different folders may share a name
     if evaluator:
         for row in rows:
             row.scores, row.incoherence = evaluator.score(row.run), _incoherence(row, evaluator)

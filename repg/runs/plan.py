@@ -12,6 +12,7 @@ from ..files import digest
 from ..guidance import Recipe, recipe_for
 from ..hardware import Hardware
 from ..models import ModelCard, find_model
+from ..models.catalogue import NAMES
 from ..models.diffusers_models import local_identity
 from ..progress import Progress, silent
 from ..settings import Settings, parse_seeds
@@ -51,7 +52,8 @@ class Plan:
         }
         for name in ("prompt", "resolution", "steps", "cfg", "vae", "decoder", *SAMPLER_OPTIONS, *CLASSIFIER_OPTIONS):
             value = getattr(settings, name)
-            described[name] = local_identity(value) if value and name in _FILE_OPTIONS else value
+            is_file = value and name in _FILE_OPTIONS and value not in (*NAMES, "fitted", "full", "taesd")
+            described[name] = local_identity(value) if is_file else value
         if self.bank and self.recipe:
             described |= {name: value for name, value in asdict(self.recipe).items() if value != math.inf}
             described |= {"bank": self.bank_id, "encoder": self.bank.encoder.name, "k": self.bank.k}

@@ -266,3 +266,10 @@ def test_a_bank_built_on_the_spot_resumes_despite_rounding(tiny, tmp_path, monke
     fit = Space.fit
     monkeypatch.setattr(Space, "fit", lambda features, labels: fit(features + 1e-6, labels))
     assert len(repg.sample(settings, tmp_path)) == 4
+
+
+def test_traces_hold_the_denoisers_prediction_not_the_nudge(tiny, tmp_path):
+    for name, strength in {"plain": 0, "guided": 1000}.items():
+        repg.sample(tiny.settings(rule="eq10", strength=strength, seeds="0"), tmp_path / name)
+    plain, guided = (np.load(tmp_path / name / "traces/000000.npy") for name in ("plain", "guided"))
+    assert np.array_equal(plain[0], guided[0]) and not np.array_equal(plain[-1], guided[-1])

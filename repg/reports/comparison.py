@@ -101,7 +101,9 @@ def _report(rows: list[Row], output: Path, evaluator: Evaluator | None, notes: l
     if evaluator:
         for row in rows:
             row.scores, row.incoherence = evaluator.score(row.run), _incoherence(row, evaluator)
-            notes += row.scores.notes
+        said = [row.scores.notes for row in rows if row.scores]
+        for row, own in zip(rows, said, strict=True):
+            notes += [note if all(note in others for others in said) else f"{row.name}: {note}" for note in own]
         judges = [f"; classes judged by {row.scores.judge}" for row in rows if row.scores and row.scores.judge]
         counts = f"{len(rows[0].run):,} images a variant against {len(evaluator.reference):,} real ones"
         notes = [f"{counts}, on {evaluator.network_name}{''.join(judges[:1])}.", table.LEGEND, *notes]

@@ -59,7 +59,9 @@ def incoherence_plot(comparison: Comparison) -> bytes | None:
 
 def _differs_only_by_guidance(unguided: Row, guided: Row) -> bool:
     return all(
-        guided.run.settings.get(key) == value for key, value in unguided.run.settings.items() if key != "strength"
+        guided.run.settings.get(key) == value
+        for key, value in unguided.run.settings.items()
+        if key not in ("strength", "class")
     )
 
 

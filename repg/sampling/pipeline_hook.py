@@ -77,6 +77,8 @@ class PipelineHook:
         sigma = noise / signal if signal else math.inf
         x0 = predicted_x0(self.predicts, x, output, signal, noise) if signal or self.predicts != "epsilon" else x
         seen = clip(x0) if self.scheduler.config.get("clip_sample") else x0
+        if self.watch:
+            self.watch(seen, len(self.scheduler.timesteps))
         if self.guide and self._targets is None:
             self._start(self.guide, x)
         if self.guide and self._targets and self.guide.recipe.acts_at(sigma):
@@ -84,8 +86,6 @@ class PipelineHook:
             check_finite(seen)
             output = output + (seen - x0) / x0_weights(self.predicts, signal, noise)[1]
             model_output = torch.cat([self._pack(output, sample).to(model_output.dtype), model_output[:, channels:]], 1)
-        if self.watch:
-            self.watch(seen, len(self.scheduler.timesteps))
         return step(model_output, timestep, sample, *args, **kwargs)
 
     def _start(self, guide: Guide, x: Tensor) -> None:

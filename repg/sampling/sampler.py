@@ -34,7 +34,7 @@ def sample_steps(
     nudges: Sequence[Nudge] = (),
     variance: str | None = None,
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield (x0, the next x) for each step. `variance` is small, large, or None for the model's own."""
+    """Yield (the denoiser's x0, the next x) at each step. `variance` is small, large, or None if learned."""
     x = draw_noise()
     for step in steps:
         with torch.no_grad():
@@ -45,7 +45,7 @@ def sample_steps(
         state = State(step, x, prediction, step_variance, noise)
         x0 = prediction.x0 + sum(nudge(state) for nudge in nudges)
         x = step.x0_weight * x0 + step.x_weight * x + noise
-        yield x0, x
+        yield prediction.x0, x
 
 
 def seeded_noise(seeds: Sequence[int], shape: Sequence[int], device: torch.device) -> Callable[[], Tensor]:

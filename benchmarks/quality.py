@@ -104,6 +104,16 @@ def share_early_steps():
     Model.__call__ = remembering
 
 
+def at_size(reference, size, output):
+    """The reference, enlarged as the small DiT's training images were if the samples are larger."""
+    real = repg.open_images(reference)
+    if real.read(0).size == size:
+        return reference
+    images = np.stack([real.read(index).resize(size, Image.BICUBIC) for index in range(len(real))])
+    np.savez(enlarged := output / f"cifar10-test-1k-at-{size[0]}.npz", images, real.labels.indexes)
+    return enlarged
+
+
 def through_comfyui(output, reference, evaluation, count=50):
     """Steering in the stock KSampler. It needs COMFYUI_DIR."""
     sys.path.append(str(Path(__file__).parents[1] / "tests/comfy"))
@@ -118,7 +128,7 @@ def through_comfyui(output, reference, evaluation, count=50):
 
 def draw_grids(output):
     """The first seeds of two runs side by side, ten to a row."""
-    sides = {"steer": "headline/steer", "refine": "headline/refine", "dit": "dit-cfg/refine"}
+    sides = {"steer": "headline/steer", "refine": "headline/refine", "dit": "dit/refine"}
     for name, guided in sides.items():
         runs = repg.Run((output / guided).with_name("unguided")), repg.Run(output / guided)
         tiles = [[np.asarray(run.read(index).resize((64, 64), Image.BICUBIC)) for index in range(60)] for run in runs]
@@ -154,7 +164,7 @@ def main():
             (folder / name).unlink(missing_ok=True)
             (folder / name).symlink_to(run.folder.resolve())
         runs = [repg.Run(folder / name, range(count)) for name in variants]
-        comparison = repg.compare_runs(runs, folder, reference, evaluation)
+        comparison = repg.compare_runs(runs, folder, at_size(reference, runs[0].read(0).size, args.output), evaluation)
         print(f"## {study}\n\n{as_markdown(comparison)}", flush=True)
 
 

@@ -28,7 +28,7 @@ def build_beside_bare_encoder(case, source, size):
     batch = encoder.hardware.feed(torch.randn(encoder.batch_size, 3, size, size))
     with torch.no_grad():
         encoder.network(batch)
-        bare = measure(lambda: [encoder.network(batch) for _ in range(30)]) * (count / 30 / len(batch))
+        bare = measure(lambda: [encoder.network(batch).sum() for _ in range(10)], 5) * (count / 10 / len(batch))
     report(case, measure(lambda: repg.build_bank(source, encoder)), "the bare encoder", bare)
 
 
@@ -99,6 +99,8 @@ def evaluation(scratch):
         "cuda": torch.cuda.is_available(),
         "verbose": False,
         "cache": False,
+        "feature_extractor": "inception-v3-compat",
+        "feature_layer_prc": "2048",
     }
     peer = measure(
         lambda: torch_fidelity.calculate_metrics(

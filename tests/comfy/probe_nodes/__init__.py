@@ -67,6 +67,8 @@ SDXL = SD15 | {
     "transformer_depth_output": [0] * 3 + [2] * 3 + [10] * 3,
     "transformer_depth_middle": 10,
     "use_linear_in_transformer": True,
+    "num_classes": "sequential",
+    "adm_in_channels": 2816,
 }
 FAMILIES = {
     "sd15": ("SD15", SD15),
@@ -110,7 +112,12 @@ class TinyModel(io.ComfyNode):
         if family.endswith("-audio"):
             config.latent_format = comfy.latent_formats.ACEAudio()
         model, cpu = randomise(config.get_model({})), torch.device("cpu")
-        conditioning = [[torch.ones(1, 77, options.get("context_dim", 16)), {"pooled_output": torch.ones(1, 16)}]]
+        conditioning = [
+            [
+                torch.ones(1, 77, options.get("context_dim", 16)),
+                {"pooled_output": torch.ones(1, 1280 if family == "sdxl" else 16)},
+            ]
+        ]
         return io.NodeOutput(
             ModelPatcher(model, comfy.model_management.get_torch_device(), cpu),
             conditioning,

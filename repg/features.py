@@ -78,7 +78,7 @@ def cached_features(
         def open_group() -> np.ndarray:
             held.enter_context(lock_for(path))
             _lay_out(path, key, len(images), network.widths)
-            tables.update(held.enter_context(h5py.File(path, "r+", locking=False))[key].items())
+            tables.update(held.enter_context(_writing(path, "r+"))[key].items())
             return tables["status"][:]
 
         status = processes.on_main(open_group)
@@ -148,6 +148,13 @@ def _reading(path: Path) -> AbstractContextManager[None]:
     )
 
 
+@contextmanager
+def _writing(path: Path, mode: str) -> Iterator[h5py.File]:
+    """Through a Python file, since HDF5's own driver crashes the process after a write to a full disk."""
+    with open(path, {"r+": "r+b", "w": "w+b"}[mode]) as stream, h5py.File(stream, mode) as file:
+        yield file
+
+
 def _lay_out(path: Path, key: str, count: int, widths: dict[str, int]) -> None:
     if path.exists():
         with _reading(path), h5py.File(path, "r", locking=False) as file:
@@ -159,7 +166,7 @@ def _lay_out(path: Path, key: str, count: int, widths: dict[str, int]) -> None:
     with atomic(path) as partial:
         if path.exists():
             shutil.copyfile(path, partial)
-        with h5py.File(partial, "a" if path.exists() else "w", locking=False) as file:
+        with _writing(partial, "r+" if path.exists() else "w") as file:
             file.attrs["repg_feature_cache"] = CACHE_FORMAT
             group = file.create_group(key)
             for name, width in widths.items():

@@ -99,7 +99,13 @@ def test_a_run_survives_ctrl_c_a_rival_a_kill_and_another_process_count(tiny, tm
     assert not list(tmp_path.rglob("*.part"))
 
 
-def test_a_killed_build_resumes_in_two_processes(tiny, tmp_path):
+def assert_disk_fills(*command):
+    """The system refuses to write past the first 3,000 bytes of any file."""
+    full = run_repg(*command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000)))
+    assert full.returncode == 1 and [line[:24] for line in errors_of(full.stderr)] == ["Error: The disk is full."]
+
+
+def test_a_build_survives_a_full_disk_and_a_kill_and_resumes_in_two_processes(tiny, tmp_path):
     images = np.random.default_rng(0).integers(0, 256, (6000, 16, 16, 3), np.uint8)
     np.savez(source := tmp_path / "set.npz", images, np.arange(6000) % 3)
     command = [
@@ -114,9 +120,11 @@ def test_a_killed_build_resumes_in_two_processes(tiny, tmp_path):
         "-o",
         tmp_path / "b.safetensors",
     ]
+    assert_disk_fills(*command)
     first = start(*command)
     assert first.stderr.readline().endswith("10%\n")
     kill(first)
+    assert_disk_fills(*command)
     with h5py.File(tmp_path / "f.h5") as cache:
         assert 500 < next(iter(cache.values()))["status"][:].sum() < 6000
     assert finish(start(*command, processes=2)).count("Wrote") == 1
@@ -149,10 +157,9 @@ def test_eval_in_two_processes(tiny, tmp_path, random_inception, monkeypatch):
 
 
 def test_a_full_disk(tiny, tmp_path, cli):
-    """The system refuses to let any file grow past 3,000 bytes: images fit, and the grid does not."""
+    """Images fit, and the grid does not."""
     command = ["sample", *tiny.sample_flags, "--seeds", "16-24", "--steps", 2, "-o", tmp_path]
-    full = run_repg(*command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000)))
-    assert full.returncode == 1 and [line[:24] for line in errors_of(full.stderr)] == ["Error: The disk is full."]
+    assert_disk_fills(*command)
     finished = images_in(tmp_path)
     assert len(finished) == 9 and not (tmp_path / "grid.png").exists() and not list(tmp_path.rglob("*.part"))
     cli(*command)

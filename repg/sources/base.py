@@ -1,7 +1,8 @@
 """What every source of images offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -66,17 +67,16 @@ class ImageSet(ABC):
 
     @property
     def is_small(self) -> bool:
-        return all(max(size) <= SMALL_IMAGE for size in self.sizes())
+        return all(max(image.size) <= SMALL_IMAGE for image in self._probes(at_least=SMALL_IMAGE + 1))
 
-    def sizes(self, probes: int = 16) -> set[tuple[int, int]]:
-        """The sizes among a few images spread over the set."""
-        found = set()
-        for index in sorted({round(place) for place in np.linspace(0, len(self) - 1, probes)}):
-            try:
-                found.add(self.read(index).size)
-            except UnreadableImage:
-                continue  # reported when the whole set is read
-        return found
+    def sizes(self) -> set[tuple[int, int]]:
+        return {image.size for image in self._probes()}
+
+    def _probes(self, at_least: int | None = None) -> Iterator[Image.Image]:
+        """A few images, spread over the set."""
+        for index in sorted({round(place) for place in np.linspace(0, len(self) - 1, 16)}):
+            with suppress(UnreadableImage):  # reported when the whole set is read
+                yield self.read(index, at_least)
 
 
 class UnreadableImage(Exception):

@@ -11,6 +11,7 @@ import os
 import sys
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,64 +26,65 @@ from repg.sources import Labels
 
 SMALL_DIT = str(Path(__file__).parents[1] / "tests/fixtures/small-dit")
 STEER, PLAIN = {"classes": ["all"]}, {"classes": ["all"], "strength": 0}
+DIT = {"latent": SMALL_DIT, "cfg": 1, "steps": 25}
 PAPER = {"k": 5, "select": "closest"}
+
+
+def beside_the_papers_rules(ours, unguided):
+    gammas = {"authors": (20, 60, 180), "eq10": (2, 8, 32)}
+    return {"unguided": unguided, "relative": ours} | {
+        f"{rule} {gamma}": ours | PAPER | {"rule": rule, "strength": gamma} for rule in gammas for gamma in gammas[rule]
+    }
+
+
+def refine_dit(cfg):
+    base = DIT | {"cfg": cfg}
+    return {"unguided": base | {"strength": 0}, "refine": base, "random direction": base | {"control": True}}
+
+
+def steer_with(**changes):
+    return {"unguided": PLAIN | changes, "steer": STEER | changes}
+
+
+def ablations(train):
+    rows = np.concatenate([np.flatnonzero(train.labels.indexes == label)[:5] for label in range(10)])
+    names = [train.labels.classes[label] for label in train.labels.indexes[rows]]
+    five_photos = repg.ImageArray(np.stack([train.read(row) for row in rows]), Labels.from_names(names))
+    changes = {
+        "default": {},
+        "ResNet-18 encoder": {"prototypes": train, "encoder": "timm:resnet18.a1_in1k"},
+        "five photos a class": {"prototypes": five_photos},
+        "K=1": {"k": 1},
+        "closest, K=5": PAPER,
+        "random, K=5": {"k": 5, "select": "random"},
+        "cosine loss": {"loss": "cosine"},
+        "strength 0.15": {"strength": 0.15},
+        "strength 0.9": {"strength": 0.9},
+    }
+    return {"unguided": PLAIN} | {name: STEER | change for name, change in changes.items()}
 
 
 def studies(data):
     """Name: (images, {variant: settings}). The first variant is the baseline."""
-    train = repg.open_images(data / "cifar10-train-2k.zip")
-
-    def first_photos(count, classes):
-        rows = np.concatenate([np.flatnonzero(train.labels.indexes == label)[:count] for label in classes])
-        names = [train.labels.classes[label] for label in train.labels.indexes[rows]]
-        return repg.ImageArray(np.stack([train.read(row) for row in rows]), Labels.from_names(names))
-
-    def dit(cfg, **changes):
-        return {"latent": SMALL_DIT, "cfg": cfg, "steps": 25, **changes}
-
-    def on_dit(cfg):
-        return {"unguided": dit(cfg, strength=0), "refine": dit(cfg), "random control": dit(cfg, control=True)}
-
-    def pair(**changes):
-        return {"unguided": PLAIN | changes, "steer": STEER | changes}
-
-    def steer(**changes):
-        return STEER | changes
-
     controls = {
-        "unguided": PLAIN,
-        "refine": {},
         "tuned random direction": {"control": True, "strength": 0.18, "aim": "steer"},
         "unguided DDIM, 29 quadratic steps": PLAIN | {"sampler": "ddim", "spacing": "quadratic", "steps": 29},
     }
-    ablations = {
-        "default": STEER,
-        "K=1": steer(k=1),
-        "closest, K=5": steer(**PAPER),
-        "random, K=5": steer(k=5, select="random"),
-        "cosine loss": steer(loss="cosine"),
-        "strength 0.15": steer(strength=0.15),
-        "strength 0.9": steer(strength=0.9),
-        "ResNet-18 encoder": steer(prototypes=train, encoder="timm:resnet18.a1_in1k"),
-        "five photos a class": steer(prototypes=first_photos(5, range(10))),
-    }
-    gammas = [("authors", 30), ("authors", 150), ("eq10", 5), ("eq10", 25)]
-    rules = {f"{rule} {gamma}": steer(rule=rule, strength=gamma, **PAPER) for rule, gamma in gammas}
+    plain_dit, authors = DIT | {"strength": 0}, PAPER | {"rule": "authors", "strength": 60, "steps": 100}
     return {
-        "headline": (1000, {"unguided": PLAIN, "steer": STEER, "refine": {}}),
-        "controls": (300, controls),
-        "dit": (500, on_dit(1)),
-        "dit-cfg": (500, on_dit(2)),
-        "decoder": (40, {"unguided": dit(1, strength=0), "fitted": dit(1), "full": dit(1, decoder="full")}),
-        "rules": (50, {"unguided": PLAIN, "relative": STEER} | rules),
-        "ablations": (50, {"unguided": PLAIN} | ablations),
-        "half-steps": (50, pair(steps=12)),
-        "twice-steps": (40, pair(steps=50)),
-        "ddim": (50, pair(sampler="ddim")),
-        "authors-100-steps": (
-            40,
-            {"authors 30": {"rule": "authors", "strength": 30, "steps": 100, **PAPER}, "refine": {}},
-        ),
+        "headline": (1000, steer_with() | {"refine": {}}),
+        "controls": (300, {"unguided": PLAIN, "refine": {}} | controls),
+        "dit": (500, refine_dit(cfg=1)),
+        "dit-cfg": (500, refine_dit(cfg=2)),
+        "decoder": (100, {"unguided": plain_dit, "fitted": DIT, "full": DIT | {"decoder": "full"}}),
+        "ablations": (100, ablations(repg.open_images(data / "cifar10-train-2k.zip"))),
+        "half-steps": (100, steer_with(steps=12)),
+        "twice-steps": (60, steer_with(steps=50)),
+        "ddim": (100, steer_with(sampler="ddim")),
+        "rules-steer": (60, beside_the_papers_rules(STEER, PLAIN)),
+        "rules-refine": (60, beside_the_papers_rules({}, PLAIN)),
+        "rules-dit": (100, beside_the_papers_rules(DIT, plain_dit)),
+        "authors-100-steps": (60, {"authors": authors, "refine": {}}),
     }
 
 
@@ -114,7 +116,7 @@ def at_size(reference, size, output):
     return enlarged
 
 
-def through_comfyui(output, reference, evaluation, count=50):
+def through_comfyui(output, reference, evaluation, count=100):
     """Steering in the stock KSampler. It needs COMFYUI_DIR."""
     sys.path.append(str(Path(__file__).parents[1] / "tests/comfy"))
     from comfy_client import cifar_images
@@ -138,6 +140,19 @@ def draw_grids(output):
         )
 
 
+def run_study(folder, count, variants, reference, evaluation):
+    """Runs are kept beside the studies' folders, so that studies share them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, changes in variants.items():
+        settings = replace(repg.Settings(seeds=range(count), batch=20), **changes)
+        run = repg.sample(settings, folder.parent / "runs" / make_plan(settings).identity)
+        (folder / name).unlink(missing_ok=True)
+        (folder / name).symlink_to(run.folder.resolve())
+    runs = [repg.Run(folder / name, range(count)) for name in variants]
+    comparison = repg.compare_runs(runs, folder, at_size(reference, runs[0].read(0).size, folder.parent), evaluation)
+    print(f"## {folder.name}\n\n{as_markdown(comparison)}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("data", "inception", "output"):
@@ -145,27 +160,13 @@ def main():
     parser.add_argument("studies", nargs="*")
     args = parser.parse_args()
     share_early_steps()
-    known = studies(args.data)
-    reference, evaluation = args.data / "cifar10-test-1k.npz", repg.Evaluation(inception_weights=args.inception)
-    others = {
-        "comfyui": lambda: through_comfyui(args.output, reference, evaluation),
-        "grids": lambda: draw_grids(args.output),
+    scoring = args.data / "cifar10-test-1k.npz", repg.Evaluation(inception_weights=args.inception)
+    jobs = {
+        name: partial(run_study, args.output / name, *study, *scoring) for name, study in studies(args.data).items()
     }
-    for study in args.studies or [*known, *others]:
-        if study in others:
-            others[study]()
-            continue
-        count, variants = known[study]
-        folder = args.output / study
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, changes in variants.items():
-            settings = replace(repg.Settings(seeds=range(count), batch=20), **changes)
-            run = repg.sample(settings, args.output / "runs" / make_plan(settings).identity)
-            (folder / name).unlink(missing_ok=True)
-            (folder / name).symlink_to(run.folder.resolve())
-        runs = [repg.Run(folder / name, range(count)) for name in variants]
-        comparison = repg.compare_runs(runs, folder, at_size(reference, runs[0].read(0).size, args.output), evaluation)
-        print(f"## {study}\n\n{as_markdown(comparison)}", flush=True)
+    jobs |= {"comfyui": partial(through_comfyui, args.output, *scoring), "grids": partial(draw_grids, args.output)}
+    for name in args.studies or jobs:
+        jobs[name]()
 
 
 if __name__ == "__main__":

@@ -78,13 +78,13 @@ def studies(data):
         "dit-cfg": (500, refine_dit(cfg=2)),
         "decoder": (100, {"unguided": plain_dit, "fitted": DIT, "full": DIT | {"decoder": "full"}}),
         "ablations": (100, ablations(repg.open_images(data / "cifar10-train-2k.zip"))),
-        "half-steps": (100, steer_with(steps=12)),
-        "twice-steps": (60, steer_with(steps=50)),
-        "ddim": (100, steer_with(sampler="ddim")),
-        "rules-steer": (60, beside_the_papers_rules(STEER, PLAIN)),
+        "half-steps": (60, steer_with(steps=12)),
+        "twice-steps": (40, steer_with(steps=50)),
+        "ddim": (60, steer_with(sampler="ddim")),
+        "rules-steer": (40, beside_the_papers_rules(STEER, PLAIN)),
         "rules-refine": (60, beside_the_papers_rules({}, PLAIN)),
-        "rules-dit": (100, beside_the_papers_rules(DIT, plain_dit)),
-        "authors-100-steps": (60, {"authors": authors, "refine": {}}),
+        "rules-dit": (60, beside_the_papers_rules(DIT, plain_dit)),
+        "authors-100-steps": (40, {"authors": authors, "refine": {}}),
     }
 
 
@@ -116,7 +116,7 @@ def at_size(reference, size, output):
     return enlarged
 
 
-def through_comfyui(output, reference, evaluation, count=100):
+def through_comfyui(output, reference, evaluation, count=60):
     """Steering in the stock KSampler. It needs COMFYUI_DIR."""
     sys.path.append(str(Path(__file__).parents[1] / "tests/comfy"))
     from comfy_client import cifar_images

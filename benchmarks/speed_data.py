@@ -13,6 +13,7 @@ from PIL import Image
 from timing import Cost, measure, report
 
 import repg
+from repg.features import decoding_threads
 from repg.metrics.frechet import Gaussian, frechet_distance
 from repg.metrics.inception_score import inception_score
 from repg.metrics.kid import kernel_distance
@@ -29,7 +30,15 @@ def build_beside_bare_encoder(case, source, size):
     with torch.no_grad():
         encoder.network(batch)
         bare = measure(lambda: [encoder.network(batch).sum() for _ in range(10)], 5) * (count / 10 / len(batch))
-    report(case, measure(lambda: repg.build_bank(source, encoder)), "the bare encoder", bare)
+    report(case, ours := measure(lambda: repg.build_bank(source, encoder)), "the bare encoder", bare)
+    return ours, bare
+
+
+def decode_at_an_eighth(path):
+    """The least work that libjpeg can do."""
+    with Image.open(path) as image:
+        image.draft(None, (1, 1))
+        image.load()
 
 
 def build(scratch):
@@ -43,11 +52,14 @@ def build(scratch):
 
 def build_photos(scratch):
     photos = repg.open_images(data("imagenet-1-per-class.zip"))
-    for name, size, count in (("500x375", (500, 375), 400), ("12-megapixel", (4000, 3000), 60)):
+    for name, size, count in (("500x375", (500, 375), 400), ("12-megapixel", (4000, 3000), 150)):
         (scratch / name).mkdir()
         for index in range(count):
             photos.read(index).resize(size, Image.BILINEAR).save(scratch / name / f"{index}.jpg", quality=92)
-        build_beside_bare_encoder(f"Build, {count} {name} JPEGs", scratch / name, 224)
+        ours, bare = build_beside_bare_encoder(f"Build, {count} {name} JPEGs", scratch / name, 224)
+    with decoding_threads() as pool:
+        decoding = measure(lambda: list(pool.map(decode_at_an_eighth, (scratch / name).iterdir())))
+    report("The same", ours, "that, and decoding them", Cost(bare.seconds + decoding.seconds, bare.gigabytes))
 
 
 def selection(scratch):

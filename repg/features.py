@@ -100,6 +100,10 @@ def cached_features(
     return CachedFeatures(path, key, status == _DONE)
 
 
+def decoding_threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
+
+
 @dataclass
 class _Batch:
     rows: range
@@ -110,7 +114,7 @@ class _Batch:
 def _extract(images: ImageSet, network: Extractor, batches: list[range]) -> Iterator[_Batch]:
     """Threads decode this process's next batch while the network works on the present one."""
     mine = iter(batches[processes.rank() :: processes.count()])
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
+    pool = decoding_threads()
 
     def start_next() -> list[Future[np.ndarray]]:
         return [pool.submit(network.load, images, row) for row in next(mine, range(0))]

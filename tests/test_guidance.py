@@ -177,6 +177,8 @@ def test_fitted_decoder_resembles_the_real_vae_and_is_cached(data, monkeypatch):
     latents = vae.encode(images)
     decoded = decoder_for(vae, None, hardware)(latents)
     assert (decoded - images).square().mean() < 0.35 * images.var()
+    even = noise(8, 4, 1, 1).expand(-1, -1, 8, 8)
+    assert decoder_for(vae, None, hardware)(even).std((2, 3)).mean() < 0.014, "a grid pattern shows"
     monkeypatch.setattr(Vae, "encode", None)
     assert torch.equal(decoder_for(vae, None, hardware)(latents), decoded)
 

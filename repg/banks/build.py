@@ -12,7 +12,7 @@ from torch import Tensor
 from .. import limits, processes
 from ..encoders import DEFAULT_ENCODER, Encoder, EncoderSpec, canonical_name, load_encoder
 from ..errors import RepgError
-from ..features import CachedFeatures, cached_features
+from ..features import CachedFeatures, cached_features, decoding_threads
 from ..files import StrPath
 from ..hardware import Hardware
 from ..progress import Progress, silent
@@ -122,8 +122,9 @@ def _colour_statistics(colours: Tensor, labels: Tensor) -> Tensor:
 
 def _thumbnails(images: ImageSet, places: list[int]) -> Tensor:
     side = 64 if len(places) <= 1000 else 32
-    fitted = (ImageOps.fit(images.read(place, side), (side, side)) for place in places)
-    return torch.from_numpy(np.stack([np.asarray(image) for image in fitted]))
+    with decoding_threads() as pool:
+        fitted = pool.map(lambda place: ImageOps.fit(images.read(place, side), (side, side)), places)
+        return torch.from_numpy(np.stack([np.asarray(image) for image in fitted]))
 
 
 def _spec_of_features(

@@ -1,4 +1,4 @@
-"""The cheap decoder: a linear map from 3x3 latent cells to a block of pixels, fitted once for each VAE.
+"""The cheap decoder: a linear map from 3x3 latent cells to a few pixels, fitted once for each VAE.
 
 It is fitted on synthetic "dead leaves" pictures, which have the edges and spectrum of photographs and need no download.
 """
@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ..errors import RepgError
 from ..files import atomic, cache_folder
+from ..resizing import resize
 from .decoders import Decoder, linear_decoder
 
 Encode = Callable[[Tensor], Tensor]
@@ -26,7 +27,7 @@ _PICTURES, _CELLS = 12, 16
 
 def fitted_decoder(get_encode: Callable[[], Encode], factor: int, identity: str, device: torch.device) -> Decoder:
     """`identity` names the VAE in the cache, and `get_encode` is called only if it is not there."""
-    path = cache_folder("decoders") / f"linear-1-{identity}.safetensors"
+    path = cache_folder("decoders") / f"linear-2-{identity}.safetensors"
     try:
         fit = load(path.read_bytes())
     except (FileNotFoundError, SafetensorError):
@@ -34,7 +35,8 @@ def fitted_decoder(get_encode: Callable[[], Encode], factor: int, identity: str,
         with atomic(path) as partial:
             partial.write_bytes(save(fit))
     with torch.inference_mode(False):
-        return linear_decoder(fit["weight"].to(device, copy=True), fit["bias"].to(device, copy=True))
+        coarse = linear_decoder(fit["weight"].to(device, copy=True), fit["bias"].to(device, copy=True))
+    return Decoder(lambda latents: resize(coarse(latents), factor * latents.shape[2], factor * latents.shape[3]))
 
 
 @torch.no_grad()
@@ -44,7 +46,10 @@ def _fit(encode: Encode, factor: int) -> dict[str, Tensor]:
     if not latents.isfinite().all():
         raise RepgError("The VAE gave NaN or infinite latents. Run it in float32.")
     cells = rearrange(F.unfold(F.pad(latents, [1] * 4, mode="replicate"), 3), "n inputs cells -> (n cells) inputs")
-    blocks = rearrange(images.double(), "n c (h p) (w q) -> (n h w) (c p q)", p=factor, q=factor)
+    # About a pixel for each channel. A finer map adds only a grid pattern, which the encoder takes for texture.
+    side = min(factor, round(latents.shape[1] ** 0.5))
+    coarse = resize(images.double(), _CELLS * side, _CELLS * side)
+    blocks = rearrange(coarse, "n c (h p) (w q) -> (n h w) (c p q)", p=side, q=side)
     centred = cells - cells.mean(0)
     gram = centred.T @ centred
     weight = torch.linalg.solve(gram + 0.01 * gram.diag().mean() * torch.eye(len(gram)), centred.T @ blocks)

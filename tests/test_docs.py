@@ -102,4 +102,5 @@ def test_every_page_with_commands_is_run_and_every_link_leads_somewhere():
             assert (page.parent / target).exists(), (page, target)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
-                assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (page, anchor)
+                anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+                assert anchor in anchors, (page, anchor)

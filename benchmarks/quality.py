@@ -31,7 +31,7 @@ PAPER = {"k": 5, "select": "closest"}
 
 
 def beside_the_papers_rules(ours, unguided):
-    gammas = {"authors": (20, 60, 180), "eq10": (0.5, 2, 8)}
+    gammas = {"authors": (20, 60, 180), "eq10": (0.125, 0.5, 2, 8)}
     return {"unguided": unguided, "relative": ours} | {
         f"{rule} {gamma}": ours | PAPER | {"rule": rule, "strength": gamma} for rule in gammas for gamma in gammas[rule]
     }

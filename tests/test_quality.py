@@ -12,10 +12,8 @@ import repg
 def test_steering_quality(data, real_inception, tmp_path):
     """At 1,000 images the figures are in docs/results.md. These bounds are about three standard errors from them."""
     run = repg.sample(repg.Settings(classes=["all"], seeds="5000-5049"), tmp_path / "run")
-    real = np.load(data / "cifar10-test-1k.npz")
-    np.savez(
-        reference := tmp_path / "real.npz", real["arr_0"][:400], real["arr_1"][:400]
-    )  # encoding it is the slow part
+    real, reference = np.load(data / "cifar10-test-1k.npz"), tmp_path / "real.npz"
+    np.savez(reference, real["arr_0"][:400], real["arr_1"][:400])  # encoding all 1,000 is slow
     scores = repg.evaluate(run, reference, repg.Evaluation(inception_weights=real_inception))
     assert scores["accuracy"] >= 0.72 and scores["kid"] < 0.013
     assert scores["variety"] > 0.85 and scores["colour_cast"] < 24

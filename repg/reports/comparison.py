@@ -78,7 +78,8 @@ def compare_runs(
     seeds = sorted(set.intersection(*(set(run.seeds) for run in runs)))
     if not seeds:
         raise RepgError("The runs share no seed, so nothing can be paired. Sample them with the same --seeds.")
-    if len({size for run in runs for size in run.sizes()}) > 1:
+    sizes = {size for run in runs for size in run.sizes()}
+    if len(sizes) > 1:
         raise RepgError("The runs' image sizes differ, so they cannot be paired. Compare runs of one size.")
     notes = [f"Only the {len(seeds):,} seeds that all runs share are used."] * any(
         len(run) > len(seeds) for run in runs
@@ -90,7 +91,7 @@ def compare_runs(
         evaluator = Evaluator(open_images(reference), evaluation or Evaluation(), guides, device, progress)
         check_count(len(seeds), "each run")
         for row in rows:
-            evaluator.prepare(row.run.sizes(), row.run.labels)
+            evaluator.prepare(sizes, row.run.labels)
     return _report(rows, Path(output), evaluator, notes)
 
 

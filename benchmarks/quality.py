@@ -18,8 +18,8 @@ import numpy as np
 from PIL import Image
 
 import repg
+from repg.imaging.pictures import grid
 from repg.models import Model
-from repg.pictures import grid
 from repg.reports.table import as_markdown, score_rows
 from repg.runs.plan import make_plan
 from repg.sources import Labels

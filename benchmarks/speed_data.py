@@ -13,7 +13,7 @@ from PIL import Image
 from timing import Cost, measure, report
 
 import repg
-from repg.features import decoding_threads
+from repg.encoders.features import decoding_threads
 from repg.metrics.frechet import Gaussian, frechet_distance
 from repg.metrics.inception_score import inception_score
 from repg.metrics.kid import kernel_distance

@@ -9,9 +9,9 @@ from pathlib import Path
 import folder_paths
 
 from ..repg.banks.header import SUFFIX, shipped_banks
-from ..repg.errors import RepgError
-from ..repg.files import stored_under
 from ..repg.sources import ImageFiles, open_images
+from ..repg.system.errors import RepgError
+from ..repg.system.files import stored_under
 
 _CHECKPOINTS = (".safetensors", ".pt", ".pth", ".tar", ".bin", ".ckpt")
 

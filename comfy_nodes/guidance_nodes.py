@@ -6,9 +6,9 @@ from typing import Any
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..repg.errors import RepgError
 from ..repg.guidance import recipe_for
-from ..repg.settings import Settings
+from ..repg.settings.run import Settings
+from ..repg.system.errors import RepgError
 from .latent_decoders import DECODERS, choose_decoder
 from .sampler_hook import SamplerHook, check_guidable
 from .wires import PROTOTYPES, Prototypes

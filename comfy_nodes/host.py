@@ -9,9 +9,9 @@ from comfy import model_management
 from comfy.utils import ProgressBar
 from torch import Tensor, nn
 
-from ..repg.hardware import Hardware
-from ..repg.pictures import to_uint8
-from ..repg.progress import Progress
+from ..repg.imaging.pictures import to_uint8
+from ..repg.system.hardware import Hardware
+from ..repg.system.progress import Progress
 
 
 def hardware() -> Hardware:

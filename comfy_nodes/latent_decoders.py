@@ -8,12 +8,12 @@ import comfy.sd
 import torch
 from torch import Tensor
 
-from ..repg.errors import RepgError
-from ..repg.files import digest
 from ..repg.guidance import PIXELS, Decoder
 from ..repg.guidance.decoders import checkpoint_blocks, linear_decoder
 from ..repg.guidance.fitted_decoder import fitted_decoder
-from ..repg.weights import weights_hash
+from ..repg.system.errors import RepgError
+from ..repg.system.files import digest
+from ..repg.system.weights import weights_hash
 from . import folders, host
 
 DECODERS = ("auto", "fitted", "preview", "full")

@@ -13,10 +13,10 @@ from comfy.model_patcher import ModelPatcher
 from comfy_api.latest import io
 from torch import Tensor, nn
 
-from ..repg.classes import ClassList
-from ..repg.errors import RepgError
+from ..repg.labels.classes import ClassList
 from ..repg.models import Model, find_model
 from ..repg.models.catalogue import NAMES
+from ..repg.system.errors import RepgError
 from . import folders, host
 
 _LABEL = "repg_label"

@@ -14,12 +14,12 @@ from ..repg.banks.combining import combine_banks
 from ..repg.banks.from_text import bank_from_text
 from ..repg.banks.inspection import contact_sheet, describe_bank
 from ..repg.encoders import ENCODER_NAMES
-from ..repg.errors import RepgError
-from ..repg.files import content_hash
-from ..repg.limits import ENCODER_SIZE, PROTOTYPES_PER_CLASS
-from ..repg.pictures import text_card
-from ..repg.settings import DEFAULT_K, DEFAULT_SELECTION, SELECTIONS
+from ..repg.imaging.pictures import text_card
+from ..repg.settings.run import DEFAULT_K, DEFAULT_SELECTION, SELECTIONS
 from ..repg.sources import ImageArray, ImageSet
+from ..repg.system.errors import RepgError
+from ..repg.system.files import content_hash
+from ..repg.system.limits import ENCODER_SIZE, PROTOTYPES_PER_CLASS
 from . import folders, host
 from .wires import ENCODER, PROTOTYPES, EncoderChoice, Prototypes
 

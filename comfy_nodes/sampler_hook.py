@@ -10,10 +10,10 @@ from comfy.patcher_extension import WrappersMP
 from torch import Tensor
 
 from ..repg.banks.bank import Bank
-from ..repg.errors import RepgError
 from ..repg.guidance import Guide, Recipe, Targets, seeds_from
-from ..repg.pictures import check_finite
-from ..repg.resizing import resize
+from ..repg.imaging.pictures import check_finite
+from ..repg.imaging.resizing import resize
+from ..repg.system.errors import RepgError
 from .latent_decoders import Lender
 from .wires import Prototypes
 

@@ -11,9 +11,9 @@ from comfy_api.latest import io
 
 from ..repg.banks.bank import Bank
 from ..repg.encoders import DEFAULT_ENCODER, Encoder, load_encoder
-from ..repg.errors import RepgError
-from ..repg.files import content_hash
-from ..repg.hardware import Hardware
+from ..repg.system.errors import RepgError
+from ..repg.system.files import content_hash
+from ..repg.system.hardware import Hardware
 from . import folders, host
 
 PROTOTYPES, ENCODER = io.Custom("REPG_PROTOTYPES"), io.Custom("REPG_ENCODER")

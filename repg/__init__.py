@@ -10,17 +10,18 @@ if TYPE_CHECKING:
     from .banks.from_text import bank_from_text
     from .banks.inspection import contact_sheet, similarity, summarise
     from .encoders import Encoder, load_encoder
-    from .errors import RepgError
-    from .hardware import Hardware
     from .metrics.evaluation import evaluate
     from .metrics.scores import Scores
-    from .presets import preset
     from .reports.comparison import compare, compare_runs
     from .reports.results import Comparison
     from .runs.sampling_job import sample
     from .sampling.guided_pipeline import guided
-    from .settings import Evaluation, Settings
+    from .settings.evaluation import Evaluation
+    from .settings.presets import preset
+    from .settings.run import Settings
     from .sources import ImageArray, Run, open_images
+    from .system.errors import RepgError
+    from .system.hardware import Hardware
 
 __version__ = "0.1.0"
 
@@ -32,16 +33,17 @@ _MODULES = {
     "banks.from_text": ("bank_from_text",),
     "banks.inspection": ("contact_sheet", "similarity", "summarise"),
     "encoders": ("Encoder", "load_encoder"),
-    "errors": ("RepgError",),
-    "hardware": ("Hardware",),
+    "system.errors": ("RepgError",),
+    "system.hardware": ("Hardware",),
     "metrics.evaluation": ("evaluate",),
     "metrics.scores": ("Scores",),
-    "presets": ("preset",),
+    "settings.presets": ("preset",),
     "reports.comparison": ("compare", "compare_runs"),
     "reports.results": ("Comparison",),
     "runs.sampling_job": ("sample",),
     "sampling.guided_pipeline": ("guided",),
-    "settings": ("Evaluation", "Settings"),
+    "settings.evaluation": ("Evaluation",),
+    "settings.run": ("Settings",),
     "sources": ("ImageArray", "Run", "open_images"),
 }
 __all__ = [name for names in _MODULES.values() for name in names]

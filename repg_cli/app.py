@@ -10,7 +10,7 @@ import typer
 
 import repg
 from repg import RepgError
-from repg.errors import first_line, is_disk_full, is_out_of_memory
+from repg.system.errors import first_line, is_disk_full, is_out_of_memory
 
 from . import prototypes, sampling, scoring
 from .options import examples

@@ -7,8 +7,9 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from repg.presets import PRESETS, preset
-from repg.settings import Settings, flag_named
+from repg.settings.options import flag_named
+from repg.settings.presets import PRESETS, preset
+from repg.settings.run import Settings
 
 Command = TypeVar("Command", bound=Callable[..., None])
 

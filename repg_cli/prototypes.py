@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import repg
-from repg import RepgError, processes
+from repg import RepgError
 from repg.banks.header import read_header, shipped_banks
-from repg.classes import read_class_names
-from repg.files import sole_writer
-from repg.settings import Settings
+from repg.labels.classes import read_class_names
+from repg.settings.run import Settings
+from repg.system import processes
+from repg.system.files import sole_writer
 
 from .options import Json, examples, given, with_options
 from .terminal import progress_bars, say, say_json, say_table
@@ -118,7 +119,7 @@ def show(
 
 def _show(bank: "Bank", sheet: Path | None, as_json: bool = False) -> None:
     from repg.banks.inspection import describe_bank
-    from repg.pictures import save_png
+    from repg.imaging.pictures import save_png
 
     if sheet:
         save_png(repg.contact_sheet(bank), sheet)

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 import repg
-from repg.presets import PRESETS
-from repg.settings import Settings
+from repg.settings.presets import PRESETS
+from repg.settings.run import Settings
 
 from .options import Preset, examples, settings_from, with_options
 from .terminal import progress_bars, say, say_table

@@ -7,7 +7,8 @@ import typer
 
 import repg
 from repg import RepgError
-from repg.settings import Evaluation, Settings
+from repg.settings.evaluation import Evaluation
+from repg.settings.run import Settings
 
 from .options import Json, Preset, examples, given, settings_from, with_options
 from .terminal import progress_bars, say, say_json, say_table

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from repg import processes
-from repg.progress import Progress
+from repg.system import processes
+from repg.system.progress import Progress
 
 
 def say(text: str, error: bool = False) -> None:

@@ -11,7 +11,8 @@ import torch
 from PIL import Image
 
 import repg
-from repg.features import cached_features
+from repg.encoders.extractor import EncoderExtractor
+from repg.encoders.features import cached_features
 from repg.metrics.class_metrics import Judge
 
 ROOT = Path(__file__).parents[1]
@@ -84,7 +85,8 @@ def run_repg(*arguments, env=None, **options):
 
 def judged_accuracy(images, data):
     """The share of the images, whose classes should run 0 to 9 in turn, that a probe on ResNet-50 agrees with."""
-    network, real = repg.load_encoder("timm:resnet50.a1_in1k", 128), repg.open_images(data / "cifar10-test-1k.npz")
+    network = EncoderExtractor(repg.load_encoder("timm:resnet50.a1_in1k", 128))
+    real = repg.open_images(data / "cifar10-test-1k.npz")
     judge = Judge(cached_features(real, network).read("features"), torch.from_numpy(real.labels.indexes))
     features = cached_features(repg.ImageArray(images.astype(np.uint8)), network).read("features")
     return judge.accuracy(features, torch.arange(len(images)) % 10).value

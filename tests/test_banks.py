@@ -16,6 +16,7 @@ import repg
 from repg import RepgError
 from repg.banks import selection
 from repg.banks.build import reselect
+from repg.encoders.extractor import EncoderExtractor
 from repg.sources import FeatureSet, Labels
 
 
@@ -98,8 +99,8 @@ def test_shipped_banks(cli):
 @pytest.fixture
 def counted(tiny, monkeypatch):
     """The number of images that pass through the tiny encoder."""
-    seen, extract = [], tiny.encoder.extract
-    monkeypatch.setattr(tiny.encoder, "extract", lambda images: seen.extend(images) or extract(images))
+    seen, extract = [], EncoderExtractor.extract
+    monkeypatch.setattr(EncoderExtractor, "extract", lambda self, images: seen.extend(images) or extract(self, images))
     return seen
 
 
@@ -114,7 +115,7 @@ def test_cache_is_reused_only_for_the_same_images_and_encoder(tiny, tmp_path, co
         images, TINY_ENCODER, size=32, encoder_weights=tmp_path / "other.pt", cache=cache, select="mean"
     )
     assert not same_bank(other, first)
-    assert same_bank(repg.build_bank(images, tiny.encoder, cache=cache, select="mean"), first) and len(counted) == 18
+    assert same_bank(repg.build_bank(images, tiny.encoder, cache=cache, select="mean"), first) and len(counted) == 36
 
     before = (images / "red/000.png").stat()
     picture(999).save(images / "red/000.png")

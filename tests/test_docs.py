@@ -12,11 +12,11 @@ import torch
 from helpers import GOLDEN, ROOT, make_classes, manifest_weights, picture, randomised, tiny_vae
 from safetensors.torch import load_file
 
-from repg import weights
-from repg.classes import imagenet_classes
 from repg.encoders.self_supervised import RELEASES
+from repg.labels.classes import imagenet_classes
 from repg.metrics.inception import URL_INCEPTION_V3
 from repg.models import catalogue, original_files
+from repg.system import weights
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -74,7 +74,7 @@ def stand_ins(tmp_path_factory, random_inception, tiny):
         yield root
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/cli.md", "docs/paper.md"])
+@pytest.mark.parametrize("name", ["README.md", "docs/cli.md", "docs/compare.md", "docs/paper.md"])
 def test_commands(stand_ins, cli, tiny_clip, name):
     lines = [line for block in blocks(ROOT / name, "bash") for line in block.splitlines() if line.startswith("repg ")]
     assert lines
@@ -96,7 +96,7 @@ def test_code(stand_ins, name):
 
 def test_every_page_with_commands_is_run_and_every_link_leads_somewhere():
     shown = {page.name for page in PAGES if blocks(page, "bash") or blocks(page, "python")}
-    assert shown == {"README.md", "cli.md", "paper.md", "python.md"}
+    assert shown == {"README.md", "cli.md", "compare.md", "paper.md", "python.md"}
     for page in PAGES:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
             assert (page.parent / target).exists(), (page, target)

@@ -8,7 +8,8 @@ from torchvision.models import resnet50
 
 import repg
 from repg.encoders.damping import damped_backward
-from repg.resizing import resize
+from repg.encoders.extractor import EncoderExtractor
+from repg.imaging.resizing import resize
 
 CPU = repg.Hardware.choose("cpu", "float32")
 MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
@@ -77,7 +78,7 @@ def test_the_papers_encoders(tmp_path, name, manifest, prefix, width):
     assert encoder.width == width
     assert torch.allclose(encoder(2 * images - 1), head_by_hand(name, weights, trunk((images - MEAN) / STD)), atol=1e-4)
 
-    crops = [encoder.load(repg.ImageArray(np.asarray(picture(0, 300))[None]), 0) for _ in range(2)]
+    crops = [EncoderExtractor(encoder).load(repg.ImageArray(np.asarray(picture(0, 300))[None]), 0) for _ in range(2)]
     assert crops[0].shape == (64, 64, 3) and np.array_equal(*crops)
 
 

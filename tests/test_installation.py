@@ -79,10 +79,11 @@ def test_one_version():
 
 
 def test_imports_flow_one_way():
-    order = ["sources", "encoders", "features", "banks", "guidance", "models", "sampling", "runs", "metrics", "reports"]
+    order = ["system", "imaging", "labels", "settings", "sources", "encoders", "banks", "models", "guidance"]
+    order += ["sampling", "runs", "metrics", "reports", "__init__"]
     for path in (ROOT / "repg").rglob("*.py"):
         parts = path.relative_to(ROOT / "repg").with_suffix("").parts
-        own = order.index(parts[0]) if parts[0] in order else len(order) if parts[0] in ("__init__", "presets") else -1
+        own = order.index(parts[0])
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.level == len(parts):
                 names = [node.module.split(".")[0]] if node.module else [alias.name for alias in node.names]

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import repg
 from repg import RepgError, Settings
-from repg.classes import CIFAR10, ClassList, imagenet_classes
+from repg.labels.classes import CIFAR10, ClassList, imagenet_classes
 from repg.reports.variants import list_variants, parse_vary
-from repg.settings import format_seeds, parse_seeds
+from repg.settings.seeds import format_seeds, parse_seeds
 
 
 @given(st.sets(st.integers(0, 60) | st.integers(0, 2**32 - 1), min_size=1))

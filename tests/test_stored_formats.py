@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import FIXTURES, pixels, same_bank
+from helpers import FIXTURES, pixels
 
 import repg
 
@@ -16,15 +16,6 @@ def test_bank():
     assert (bank.classes, bank.encoder.name, bank.encoder.size) == (("blue", "red"), "dinov2-small", 28)
     assert bank.prototypes.shape == (4, 384) and bank.thumbnails.shape == (4, 64, 64, 3) and len(bank.pool) == 6
     assert repg.contact_sheet(bank).height == 130
-
-
-def test_cache_is_reused(tmp_path, monkeypatch):
-    encoder = repg.load_encoder(size=28, hardware=repg.Hardware.choose("cpu", "float32"))
-    monkeypatch.setattr(encoder, "extract", None)
-    rebuilt = repg.build_bank(
-        V1 / "images", encoder, k=2, select="closest", cache=shutil.copy(V1 / "features.h5", tmp_path)
-    )
-    assert same_bank(rebuilt, repg.load_bank(V1 / "bank.safetensors"), 0)
 
 
 def test_run_opens_compares_and_resumes(tmp_path):

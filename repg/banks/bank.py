@@ -10,12 +10,12 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from .. import limits
-from ..classes import ClassList
 from ..encoders import EncoderSpec
-from ..errors import RepgError
-from ..files import StrPath, atomic, digest
-from ..weights import weights_hash
+from ..labels.classes import ClassList
+from ..system import limits
+from ..system.errors import RepgError
+from ..system.files import StrPath, atomic, digest
+from ..system.weights import weights_hash
 from .header import BANK_FORMAT, SUFFIX, find_bank, read_header, reading
 from .space import Space
 

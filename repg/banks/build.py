@@ -9,15 +9,16 @@ import torch
 from PIL import ImageOps
 from torch import Tensor
 
-from .. import limits, processes
 from ..encoders import DEFAULT_ENCODER, Encoder, EncoderSpec, canonical_name, load_encoder
-from ..errors import RepgError
-from ..features import CachedFeatures, cached_features, decoding_threads
-from ..files import StrPath
-from ..hardware import Hardware
-from ..progress import Progress, silent
-from ..settings import DEFAULT_K, DEFAULT_SELECTION, SELECTIONS
+from ..encoders.extractor import EncoderExtractor
+from ..encoders.features import CachedFeatures, cached_features, decoding_threads
+from ..settings.run import DEFAULT_K, DEFAULT_SELECTION, SELECTIONS
 from ..sources import FeatureSet, ImageSet, Labels, open_source
+from ..system import limits, processes
+from ..system.errors import RepgError
+from ..system.files import StrPath
+from ..system.hardware import Hardware
+from ..system.progress import Progress, silent
 from .bank import Bank
 from .selection import held_out_accuracy, select_prototypes
 
@@ -51,7 +52,7 @@ def build_bank(
         return _select(spec, opened.features, labels.classes, torch.from_numpy(labels.indexes), k, select)[0]
     if not isinstance(encoder, Encoder):
         encoder = load_encoder(encoder or DEFAULT_ENCODER, size, encoder_weights, hardware, opened.is_small)
-    features, spec = cached_features(opened, encoder, cache, progress), encoder.spec
+    features, spec = cached_features(opened, EncoderExtractor(encoder), cache, progress), encoder.spec
     return processes.on_main(lambda: _from_images(opened, features, spec, k, select, thumbnails))
 
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import torch
 
-from .. import limits
-from ..classes import synonyms
 from ..encoders import Encoder
-from ..errors import RepgError
+from ..labels.classes import synonyms
+from ..system import limits
+from ..system.errors import RepgError
 from .bank import Bank
 from .space import Space
 

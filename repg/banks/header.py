@@ -7,8 +7,8 @@ from typing import Any
 
 from safetensors import safe_open
 
-from ..errors import RepgError, explained
-from ..files import StrPath, check_format
+from ..system.errors import RepgError, explained
+from ..system.files import StrPath, check_format
 
 BANK_FORMAT = 1
 SUFFIX = ".safetensors"

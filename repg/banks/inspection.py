@@ -8,11 +8,12 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from ..classes import describe, synonyms
 from ..encoders import Encoder
-from ..errors import RepgError
-from ..pictures import grid
-from ..progress import Progress, silent
+from ..encoders.extractor import EncoderExtractor
+from ..imaging.pictures import grid
+from ..labels.classes import describe, synonyms
+from ..system.errors import RepgError
+from ..system.progress import Progress, silent
 from .bank import Bank
 
 _SHEET_CLASSES, _SHEET_COLUMNS = 200, 20
@@ -92,6 +93,8 @@ def similarity(
     rows = slice(None) if target is None else bank.labels == bank.class_list.find(target)
     features: list[Tensor] = []
     for start in range(0, len(images), encoder.batch_size):
-        features.extend(encoder.extract(list(images[start : start + encoder.batch_size]))["features"].cpu())
+        features.extend(
+            EncoderExtractor(encoder).extract(list(images[start : start + encoder.batch_size]))["features"].cpu()
+        )
         progress("Scoring", len(features), len(images))
     return (bank.space(torch.stack(features)) @ bank.space(bank.prototypes[rows]).T).amax(1)

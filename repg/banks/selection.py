@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..errors import RepgError
+from ..system.errors import RepgError
 from .space import Space
 
 _SAMPLE_VALUES = 2**25  # the random sample that k-means and the statistics work on: 128 MB

@@ -4,10 +4,10 @@ from importlib import import_module
 
 import torch
 
-from .. import limits
-from ..errors import RepgError, explained
-from ..files import StrPath
-from ..hardware import Hardware
+from ..system import limits
+from ..system.errors import RepgError, explained
+from ..system.files import StrPath
+from ..system.hardware import Hardware
 from .encoder import Encoder, EncoderSpec
 
 __all__ = [

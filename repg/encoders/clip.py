@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from ..errors import RepgError, explained
-from ..files import hub_cache
-from ..weights import downloading, load_strictly, read_checkpoint
+from ..system.errors import RepgError, explained
+from ..system.files import hub_cache
+from ..system.weights import downloading, load_strictly, read_checkpoint
 from .encoder import Backbone
 from .timm_models import trained_weights_hash
 

@@ -6,8 +6,8 @@ import timm
 import torch
 from timm.layers import resample_abs_pos_embed
 
-from ..errors import RepgError, explained
-from ..weights import StateDict, hub_file, load_strictly, read_checkpoint, renamed, weights_hash
+from ..system.errors import RepgError, explained
+from ..system.weights import StateDict, hub_file, load_strictly, read_checkpoint, renamed, weights_hash
 from .encoder import Backbone
 
 PATCH = 14

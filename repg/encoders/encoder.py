@@ -1,21 +1,14 @@
 """A frozen image encoder with its preprocessing, the same for building banks and for guiding."""
 
-import math
-import random
-import zlib
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
-from ..errors import RepgError
-from ..files import digest
-from ..hardware import Hardware, upload
-from ..resizing import resize
-from ..sources import ImageSet
+from ..imaging.resizing import resize
+from ..system.errors import RepgError
+from ..system.hardware import Hardware, upload
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -65,7 +58,6 @@ class Encoder(nn.Module):
         self.batch_size = hardware.batch_size(self.size**2 // 4)
         with torch.no_grad():
             _, self.width = self(torch.zeros(1, 3, self.size, self.size, device=hardware.device)).shape
-        self.widths = {"features": self.width, "colour": 3}
 
     @property
     def hardware(self) -> Hardware:
@@ -74,43 +66,10 @@ class Encoder(nn.Module):
         return Hardware(weight.device, weight.dtype)
 
     def forward(self, images: Tensor) -> Tensor:
-        pixels = self._resize(images) / 2 + 0.5
+        pixels = self.resized(images) / 2 + 0.5
         mean, std = upload(torch.tensor([self.spec.mean, self.spec.std]), images.device)[..., None, None]
         return self.network(self.hardware.feed((pixels - mean) / std)).float()
 
-    def _resize(self, images: Tensor) -> Tensor:
+    def resized(self, images: Tensor) -> Tensor:
         """Squeeze and never crop, so that guidance reaches the whole of a wide image."""
         return resize(images, self.size, self.size)
-
-    # The rest makes this a features.Extractor.
-
-    @property
-    def identity(self) -> str:
-        return digest(asdict(self.spec) | {"own_weights": None}, self.hardware.precision)
-
-    def load(self, images: ImageSet, index: int) -> np.ndarray:
-        if self.spec.random_crop:
-            return np.asarray(_random_crop(images.read(index), self.size))
-        image = images.read(index, at_least=3 * self.size // 2)
-        if min(image.size) > self.size:  # the same kernel as `_resize`, but on a worker thread and in 8 bits
-            image = image.resize((self.size, self.size), Image.Resampling.BICUBIC)
-        return np.asarray(image)
-
-    def extract(self, pixels: list[np.ndarray]) -> dict[str, Tensor]:
-        groups = [np.stack(pixels)] if len({image.shape for image in pixels}) == 1 else [p[None].copy() for p in pixels]
-        uploaded = (upload(torch.from_numpy(group), self.hardware.device).permute(0, 3, 1, 2) for group in groups)
-        images = torch.cat([self._resize(group / 127.5 - 1) for group in uploaded])
-        return {"features": self(images), "colour": (images.mean((2, 3)) + 1) * 127.5}
-
-
-def _random_crop(image: Image.Image, size: int) -> Image.Image:
-    """The authors' random scale, crop and flip, seeded by the pixels so that a build can be repeated."""
-    chance = random.Random(zlib.crc32(image.tobytes()))
-    short_side = chance.randint(size, math.ceil(size / 0.8))
-    while min(image.size) >= 2 * short_side:
-        image = image.resize((image.width // 2, image.height // 2), Image.Resampling.BOX)
-    scale = short_side / min(image.size)
-    image = image.resize((round(image.width * scale), round(image.height * scale)), Image.Resampling.BICUBIC)
-    left, top = chance.randint(0, image.width - size), chance.randint(0, image.height - size)
-    image = image.crop((left, top, left + size, top + size))
-    return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if chance.random() < 0.5 else image

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torchvision.models import resnet50
 
-from ..weights import download, load_strictly, read_checkpoint, weights_hash
+from ..system.weights import download, load_strictly, read_checkpoint, weights_hash
 from .encoder import Backbone
 
 

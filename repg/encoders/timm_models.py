@@ -5,9 +5,9 @@ import difflib
 import timm
 from torch import nn
 
-from ..errors import RepgError, explained
-from ..files import hub_cache
-from ..weights import downloading, load_strictly, read_checkpoint, weights_hash
+from ..system.errors import RepgError, explained
+from ..system.files import hub_cache
+from ..system.weights import downloading, load_strictly, read_checkpoint, weights_hash
 from .encoder import Backbone
 
 

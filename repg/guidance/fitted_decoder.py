@@ -14,9 +14,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from ..errors import RepgError
-from ..files import atomic, cache_folder
-from ..resizing import resize
+from ..imaging.resizing import resize
+from ..system.errors import RepgError
+from ..system.files import atomic, cache_folder
 from .decoders import Decoder, linear_decoder
 
 Encode = Callable[[Tensor], Tensor]

@@ -12,8 +12,8 @@ from ..banks.bank import Bank
 from ..banks.space import Space
 from ..encoders import Encoder
 from ..encoders.damping import damped_backward
-from ..errors import RepgError
-from ..hardware import upload
+from ..system.errors import RepgError
+from ..system.hardware import upload
 from . import rules, shaping
 from .decoders import PIXELS, Decoder
 from .losses import contrastive_loss, cosine_loss, doubt

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from ..errors import RepgError
-from ..settings import Settings
+from ..settings.run import Settings
+from ..system.errors import RepgError
 
 
 @dataclass(frozen=True)

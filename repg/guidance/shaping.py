@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..hardware import upload
-from ..resizing import resize_windows
+from ..imaging.resizing import resize_windows
+from ..system.hardware import upload
 
 _ZOOM, _SHIFT = 0.2, 1 / 16  # at most, as fractions of a side
 _SOFTNESS = 1.3  # an encoder that sees single pixels enlarged asks for speckle

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..hardware import upload
-from ..resizing import resize
+from ..imaging.resizing import resize
+from ..system.hardware import upload
 
 
 @dataclass(frozen=True)

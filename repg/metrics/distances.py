@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import RepgError
-from ..features import CachedFeatures
+from ..encoders.features import CachedFeatures
+from ..system.errors import RepgError
 from .estimate import Estimate
 from .frechet import Gaussian, frechet_distance
 from .kid import kernel_distance

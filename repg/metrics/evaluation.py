@@ -9,16 +9,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .. import processes
-from ..encoders import Encoder, canonical_name, load_encoder
-from ..errors import RepgError
-from ..features import CachedFeatures, cached_features
-from ..files import StrPath
-from ..hardware import Hardware
-from ..progress import Progress, silent
-from ..settings import Evaluation
+from ..encoders import canonical_name, load_encoder
+from ..encoders.extractor import EncoderExtractor
+from ..encoders.features import CachedFeatures, cached_features
+from ..settings.evaluation import Evaluation
 from ..sources import ImageSet, Labels, Run, open_images
 from ..sources.arrays import stored_statistics
+from ..system import processes
+from ..system.errors import RepgError
+from ..system.files import StrPath
+from ..system.hardware import Hardware
+from ..system.progress import Progress, silent
 from .class_metrics import Judge, colour_cast, relative_spread
 from .distances import Distances, Statistics
 from .estimate import Estimate
@@ -68,10 +69,10 @@ class Evaluator:
         self.judge_name = _choose_judge(evaluation.judge, guides)
 
     @cached_property
-    def network(self) -> Inception | Encoder:
+    def network(self) -> Inception | EncoderExtractor:
         if self.network_name == "inception":
             return Inception(self.evaluation.inception_weights, self.hardware.device)
-        return load_encoder(self.network_name, hardware=self.hardware)
+        return EncoderExtractor(load_encoder(self.network_name, hardware=self.hardware))
 
     def prepare(self, sizes: set[tuple[int, int]], labels: Labels | None, indexed: bool = True) -> None:
         """Raise or say now whatever would otherwise spoil the scores after hours of sampling or encoding."""
@@ -148,8 +149,9 @@ class Evaluator:
         return stored_statistics(images) if self.network_name == "inception" else {}
 
     @cached_property
-    def _judge(self) -> Encoder:
-        return load_encoder(str(self.judge_name), hardware=self.hardware, small_images=self.reference.is_small)
+    def _judge(self) -> EncoderExtractor:
+        small = self.reference.is_small
+        return EncoderExtractor(load_encoder(str(self.judge_name), hardware=self.hardware, small_images=small))
 
     @cached_property
     def _reference_features(self) -> CachedFeatures:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..classes import ClassList, are_numbers
-from ..errors import RepgError
+from ..labels.classes import ClassList, are_numbers
 from ..sources import ImageSet, Labels
+from ..system.errors import RepgError
 from .precision_recall import NEIGHBOURS
 
 

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 from torch_fidelity.feature_extractor_inceptionv3 import URL_INCEPTION_V3, FeatureExtractorInceptionV3
 
-from ..errors import RepgError, explained
-from ..files import StrPath, content_hash
-from ..hardware import Hardware, upload
 from ..sources import ImageSet
-from ..weights import download, read_checkpoint
+from ..system.errors import RepgError, explained
+from ..system.files import StrPath, content_hash
+from ..system.hardware import Hardware, upload
+from ..system.weights import download, read_checkpoint
 
 
 class Inception:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from einops import rearrange
 
-from ..hardware import Hardware
-from ..weights import StateDict, load_strictly, renamed
+from ..system.hardware import Hardware
+from ..system.weights import StateDict, load_strictly, renamed
 from .model import Model
 from .schedules import cosine_schedule, linear_schedule
 

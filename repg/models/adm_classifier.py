@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from ..hardware import Hardware
-from ..weights import StateDict, load_strictly
+from ..system.hardware import Hardware
+from ..system.weights import StateDict, load_strictly
 from .adm import Architecture, convert, empty_unet
 
 POOL_BIAS = "out.2.c_proj.bias"

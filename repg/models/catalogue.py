@@ -5,10 +5,10 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from ..classes import CIFAR10, imagenet_classes
-from ..errors import RepgError
-from ..hardware import Hardware
-from ..weights import download
+from ..labels.classes import CIFAR10, imagenet_classes
+from ..system.errors import RepgError
+from ..system.hardware import Hardware
+from ..system.weights import download
 from . import diffusers_models, original_files
 from .adm_classifier import NoisyClassifier
 from .model import Model, ModelCard

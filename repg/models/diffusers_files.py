@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ..errors import RepgError, explained
-from ..files import hub_cache
-from ..weights import downloading, hub_file
+from ..system.errors import RepgError, explained
+from ..system.files import hub_cache
+from ..system.weights import downloading, hub_file
 
 
 def read_config(source: str, *names: str) -> tuple[str, dict[str, Any]]:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..classes import imagenet_classes, numbered
-from ..errors import RepgError
-from ..files import content_hash, hub_cache
-from ..hardware import Hardware
-from ..weights import downloading
+from ..labels.classes import imagenet_classes, numbered
+from ..system.errors import RepgError
+from ..system.files import content_hash, hub_cache
+from ..system.hardware import Hardware
+from ..system.weights import downloading
 from .diffusers_files import load_network, read_config
 from .dit import restore_original_behaviour
 from .model import Model, ModelCard

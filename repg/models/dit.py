@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from ..errors import RepgError, explained
-from ..hardware import Hardware
-from ..weights import StateDict, load_strictly, renamed
+from ..system.errors import RepgError, explained
+from ..system.hardware import Hardware
+from ..system.weights import StateDict, load_strictly, renamed
 from .model import Model
 from .schedules import linear_schedule
 from .vae import Vae

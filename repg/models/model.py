@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..hardware import Hardware
+from ..system.hardware import Hardware
 from .vae import Vae
 
 

@@ -8,11 +8,11 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from ..classes import imagenet_classes, numbered
-from ..errors import RepgError, explained
-from ..files import content_hash
-from ..hardware import Hardware
-from ..weights import StateDict, read_checkpoint
+from ..labels.classes import imagenet_classes, numbered
+from ..system.errors import RepgError, explained
+from ..system.files import content_hash
+from ..system.hardware import Hardware
+from ..system.weights import StateDict, read_checkpoint
 from .adm import Architecture, load_adm, recognise
 from .adm_classifier import POOL_BIAS, NoisyClassifier
 from .dit import LABEL_TABLE, load_dit

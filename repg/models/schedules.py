@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..errors import RepgError
+from ..system.errors import RepgError
 
 
 def linear_schedule(length: int) -> np.ndarray:

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..files import digest
-from ..hardware import Hardware
-from ..weights import weights_hash
+from ..system.files import digest
+from ..system.hardware import Hardware
+from ..system.weights import weights_hash
 from .diffusers_files import load_network
 
 

@@ -9,18 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from .. import processes
-from ..errors import RepgError
-from ..files import StrPath, sole_writer, write_text
 from ..metrics.estimate import Estimate
 from ..metrics.evaluation import Evaluator
 from ..metrics.fit_checks import check_count
-from ..progress import Progress, silent
 from ..runs.plan import Plan, make_plan
 from ..runs.sampling_job import carry_out
-from ..settings import Evaluation, Settings, parse_seeds
+from ..settings.evaluation import Evaluation
+from ..settings.run import Settings
+from ..settings.seeds import parse_seeds
 from ..sources import ImageArray, Labels, Run, open_images
 from ..sources.run_folder import TRACED_SEEDS, read_trace, trace_frames
+from ..system import processes
+from ..system.errors import RepgError
+from ..system.files import StrPath, sole_writer, write_text
+from ..system.progress import Progress, silent
 from . import page, table
 from .results import Comparison, Row
 from .variants import list_variants

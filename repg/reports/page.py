@@ -8,8 +8,8 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from ..classes import synonyms
-from ..pictures import grid
+from ..imaging.pictures import grid
+from ..labels.classes import synonyms
 from ..sources import Run
 from ..sources.run_folder import read_trace
 from .plots import incoherence_plot, strength_plot

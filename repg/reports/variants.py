@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import PurePath
 
-from .. import limits
-from ..errors import RepgError
-from ..settings import Settings
+from ..settings.run import Settings
+from ..system import limits
+from ..system.errors import RepgError
 
 _ALIASES = {"bank": "prototypes", "selection": "select", "gamma": "strength", "h": "temperature", "class": "classes"}
 _FIXED = {

@@ -5,15 +5,15 @@ from pathlib import Path
 from ..banks.bank import Bank, load_bank
 from ..banks.build import build_bank, reselect
 from ..banks.header import is_bank
-from ..classes import are_numbers
 from ..encoders import canonical_name
-from ..errors import RepgError
-from ..files import digest
-from ..hardware import Hardware
+from ..labels.classes import are_numbers
 from ..models import ModelCard
-from ..progress import Progress
-from ..settings import Settings
+from ..settings.run import Settings
 from ..sources import FeatureSet, ImageSet, open_source
+from ..system.errors import RepgError
+from ..system.files import digest
+from ..system.hardware import Hardware
+from ..system.progress import Progress
 
 
 def choose_bank(settings: Settings, model: ModelCard, hardware: Hardware, progress: Progress) -> tuple[Bank, str]:

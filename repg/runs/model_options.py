@@ -3,9 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from ..errors import RepgError
 from ..models import ModelCard
-from ..settings import Settings, flag_named
+from ..settings.options import flag_named
+from ..settings.run import Settings
+from ..system.errors import RepgError
 
 SAMPLER_OPTIONS = ("sampler", "spacing", "variance", "cfg_channels", "unconditional", "classifier_guidance")
 CLASSIFIER_OPTIONS = ("classifier", "classifier_scale", "class_similarity", "prog_decay")

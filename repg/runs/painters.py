@@ -11,11 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import processes
 from ..encoders import reload_encoder
-from ..errors import RepgError
 from ..guidance import Guide, Targets
-from ..hardware import upload
 from ..models import Denoiser, Model, Vae, find_model, load_classifier
 from ..models.cfg import null_label_cfg, two_network_cfg
 from ..models.schedules import respace
@@ -27,6 +24,9 @@ from ..sampling.steps import plan_steps
 from ..sampling.vae_decoders import decoder_for
 from ..sources.base import SMALL_IMAGE
 from ..sources.containers import open_arrays, reading
+from ..system import processes
+from ..system.errors import RepgError
+from ..system.hardware import upload
 from .plan import Plan
 
 Watch = Callable[[Tensor, int], None]

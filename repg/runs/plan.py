@@ -6,16 +6,17 @@ from functools import cached_property
 from typing import Any
 
 from ..banks.bank import Bank
-from ..classes import ClassList, are_numbers, describe, imagenet_classes, read_class_names
-from ..errors import RepgError
-from ..files import digest
 from ..guidance import Recipe, recipe_for
-from ..hardware import Hardware
+from ..labels.classes import ClassList, are_numbers, describe, imagenet_classes, read_class_names
 from ..models import ModelCard, find_model
 from ..models.catalogue import NAMES
 from ..models.diffusers_models import local_identity
-from ..progress import Progress, silent
-from ..settings import Settings, parse_seeds
+from ..settings.run import Settings
+from ..settings.seeds import parse_seeds
+from ..system.errors import RepgError
+from ..system.files import digest
+from ..system.hardware import Hardware
+from ..system.progress import Progress, silent
 from .bank_choice import bank_classes, choose_bank
 from .model_options import CLASSIFIER_OPTIONS, SAMPLER_OPTIONS, check_options, with_defaults
 

@@ -14,16 +14,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import processes
-from ..errors import is_out_of_memory
-from ..files import StrPath, sole_writer
 from ..guidance import Decoder
-from ..pictures import to_uint8
-from ..progress import Progress, silent
-from ..resizing import resize
+from ..imaging.pictures import to_uint8
+from ..imaging.resizing import resize
 from ..sampling.vae_decoders import decoder_for
-from ..settings import Settings
+from ..settings.run import Settings
 from ..sources.run_folder import RECORD, TRACED_SEEDS, Run, trace_frames
+from ..system import processes
+from ..system.errors import is_out_of_memory
+from ..system.files import StrPath, sole_writer
+from ..system.progress import Progress, silent
 from .painters import Painter, make_painter
 from .plan import Plan, make_plan
 from .store import Batch, RunStore

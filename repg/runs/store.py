@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..errors import RepgError, explained
-from ..files import atomic, write_text
-from ..pictures import grid, save_png
-from ..settings import format_seeds
+from ..imaging.pictures import grid, save_png
+from ..settings.seeds import format_seeds
 from ..sources.run_folder import RECORD, RUN_FORMAT, Run, finished_seeds, image_name, read_record, trace_path
+from ..system.errors import RepgError, explained
+from ..system.files import atomic, write_text
 from .plan import Plan
 
 _GRID_IMAGES, _GRID_TILE, _LEAST_TILE = 100, 256, 96

@@ -6,12 +6,12 @@ from typing import Any
 
 from ..banks.bank import Bank, load_bank
 from ..encoders import reload_encoder
-from ..errors import RepgError
-from ..files import StrPath
 from ..guidance import Guide, recipe_for
-from ..hardware import Hardware
 from ..models import Vae
-from ..settings import Settings
+from ..settings.run import Settings
+from ..system.errors import RepgError
+from ..system.files import StrPath
+from ..system.hardware import Hardware
 from .pipeline_hook import PipelineHook
 from .vae_decoders import decoder_for
 

@@ -11,10 +11,10 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from ..errors import RepgError
 from ..guidance import Guide, Targets, seeds_from
+from ..imaging.pictures import check_finite
 from ..models.model import clip, predicted_x0, x0_weights
-from ..pictures import check_finite
+from ..system.errors import RepgError
 
 
 class PipelineHook:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..hardware import upload
 from ..models import Denoiser, Prediction
+from ..system.hardware import upload
 from .steps import Step
 
 

@@ -2,13 +2,13 @@
 
 import torch
 
-from ..errors import RepgError
 from ..guidance import PIXELS, Decoder
 from ..guidance.decoders import checkpoint_blocks
 from ..guidance.fitted_decoder import fitted_decoder
-from ..hardware import Hardware
 from ..models import Vae
 from ..models.diffusers_files import load_network
+from ..system.errors import RepgError
+from ..system.hardware import Hardware
 
 # Each family of VAEs is known by its scaling factor.
 _TAESD = {0.18215: "taesd", 0.13025: "taesdxl", 1.5305: "taesd3", 0.3611: "taef1"}

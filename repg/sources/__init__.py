@@ -3,10 +3,10 @@
 import copy
 from pathlib import Path
 
-from .. import limits
-from ..classes import read_class_names
-from ..errors import RepgError
-from ..files import StrPath
+from ..labels.classes import read_class_names
+from ..system import limits
+from ..system.errors import RepgError
+from ..system.files import StrPath
 from . import containers
 from .arrays import FeatureSet, ImageArray, open_array_file
 from .base import ImageSet, Labels, UnreadableImage

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from .. import limits
-from ..errors import RepgError
-from ..files import content_hash
+from ..system import limits
+from ..system.errors import RepgError
+from ..system.files import content_hash
 from .base import ImageSet, Labels
 from .containers import Array, open_arrays, reading
 from .decoding import shrink, to_rgb

@@ -9,10 +9,10 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
-from .. import limits
-from ..classes import are_numbers, in_order
-from ..errors import RepgError
-from ..files import digest
+from ..labels.classes import are_numbers, in_order
+from ..system import limits
+from ..system.errors import RepgError
+from ..system.files import digest
 
 SMALL_IMAGE = 64  # up to this many pixels a side, a smaller encoder input loses little and costs far less
 

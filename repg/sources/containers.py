@@ -13,8 +13,8 @@ from typing import IO, Any
 import h5py
 import numpy as np
 
-from .. import limits
-from ..errors import explained
+from ..system import limits
+from ..system.errors import explained
 
 SUFFIXES = (".npz", ".npy", ".h5", ".hdf5")
 

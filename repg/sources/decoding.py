@@ -6,8 +6,8 @@ from typing import IO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from .. import limits
-from ..errors import RepgError, first_line, is_out_of_memory
+from ..system import limits
+from ..system.errors import RepgError, first_line, is_out_of_memory
 from .base import UnreadableImage
 
 # Pillow hands some other formats, such as EPS, to outside programs.

@@ -11,9 +11,9 @@ from pathlib import Path, PurePosixPath
 
 from PIL import Image
 
-from .. import limits
-from ..errors import RepgError, explained, first_line
-from ..files import content_hash
+from ..system import limits
+from ..system.errors import RepgError, explained, first_line
+from ..system.files import content_hash
 from .base import ImageSet, Labels, UnreadableImage
 from .decoding import SUFFIXES, decode
 

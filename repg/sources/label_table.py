@@ -4,8 +4,8 @@ import re
 import unicodedata
 from pathlib import Path
 
-from ..errors import RepgError
-from ..spreadsheets import read_rows
+from ..labels.spreadsheets import read_rows
+from ..system.errors import RepgError
 from .base import Labels
 from .image_files import ImageFiles, is_image_name
 

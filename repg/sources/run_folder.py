@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import RepgError, explained
-from ..files import StrPath, check_format
+from ..system.errors import RepgError, explained
+from ..system.files import StrPath, check_format
 from .base import Labels
 from .image_files import ImageFiles
 

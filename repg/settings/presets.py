@@ -1,12 +1,10 @@
 """The RepG rows of the paper's Table 1, with the values of its Table 6."""
 
 from dataclasses import dataclass
-from os import PathLike
 from typing import Any
 
-from .banks.header import is_bank
-from .errors import RepgError
-from .settings import Settings
+from ..system.errors import RepgError
+from .run import Settings
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,4 @@ def preset(name: str, **changes: Any) -> Settings:
     if name not in PRESETS:
         raise RepgError(f"There is no preset {name!r}. Use one of: {', '.join(PRESETS)}.")
     replaced = ["pixel", "latent"] if changes.get("pixel") or changes.get("latent") else []
-    bank = changes.get("prototypes")
-    if hasattr(bank, "prototypes") or (isinstance(bank, str | PathLike) and is_bank(bank)):
-        replaced += ["encoder", "size", "k", "select"]  # a finished bank has already settled these
     return Settings(**{key: value for key, value in PRESETS[name].settings.items() if key not in replaced} | changes)

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from importlib.metadata import distribution
 from pathlib import Path
 
-from .errors import RepgError
+from ..system.errors import RepgError
 from .spreadsheets import read_rows
 
 CIFAR10 = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")

@@ -1,23 +1,17 @@
 """The one description of a run. The command line's options, presets, --vary and run.json all derive from it."""
 
-import math
-import os
 import re
-from collections.abc import Iterable
-from dataclasses import Field, dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Any
 
-from . import limits
-from .errors import RepgError
+from ..system import limits
+from ..system.errors import RepgError
+from .options import checked, option
+from .seeds import parse_seeds
 
 SELECTIONS = ("closest", "random", "mean", "kmeans")
 DEFAULT_SELECTION, DEFAULT_K = "kmeans", 20
 CLASSIFIER_METHODS = ("adm-g", "eds", "pxp", "prog")
-
-
-def option(kind: type, text: str, default: Any = None, **details: Any) -> Any:
-    """`details`: choices, least and most (for numbers), many (if repeatable)."""
-    return field(default=default, metadata={"kind": kind, "help": text, **details})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +70,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         for setting in fields(self):
-            object.__setattr__(self, setting.name, _checked(setting, getattr(self, setting.name)))
+            object.__setattr__(self, setting.name, checked(setting, getattr(self, setting.name)))
         parse_seeds(self.seeds)
         if self.pixel and self.latent:
             raise RepgError("A run has one model. Give --pixel or --latent, not both.")
@@ -88,65 +82,3 @@ class Settings:
     @property
     def classifier_methods(self) -> tuple[str, ...]:
         return tuple(sorted(set((self.classifier_guidance or "none").lower().split("+")) - {"none"}))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Evaluation:
-    """How images are scored."""
-
-    network: str = option(str, "The features to compare in: inception (the default) or an encoder.", "inception")
-    inception_weights: str | None = option(str, "A local copy of torch-fidelity's Inception weights.")
-    judge: str | None = option(str, "The encoder that judges classes, or 'none'. Default: timm:resnet50.a1_in1k.")
-
-
-def flag_named(name: str) -> str:
-    """The command line's spelling of a setting."""
-    return "--class" if name == "classes" else f"--{name.replace('_', '-')}"
-
-
-def _checked(setting: Field[Any], value: Any) -> Any:
-    """The value as its field's type. Text is converted, so that --vary and Python accept the same things."""
-    details, kind, flag = setting.metadata, setting.metadata["kind"], flag_named(setting.name)
-    if details.get("many"):
-        return tuple(map(str, [value] if isinstance(value, str | int) else value or ()))
-    if setting.name == "seeds" and not isinstance(value, str):
-        return format_seeds([value] if isinstance(value, int) else value)
-    if value is None or kind is str:
-        value = os.fspath(value) if isinstance(value, os.PathLike) else value
-        if value is not None and value not in details.get("choices", [value]):
-            raise RepgError(f"{flag} cannot be {value!r}. Use one of: {', '.join(details['choices'])}.")
-        return value
-    try:
-        value = {"true": True, "false": False}[str(value).lower()] if kind is bool else kind(str(value))
-    except (KeyError, ValueError):
-        expected = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
-        raise RepgError(f"{flag} cannot be {value!r}. Give {expected}.") from None
-    least, most = details.get("least", 0), details.get("most", math.inf)
-    if not least <= value <= most or value == math.inf:
-        bounds = f"from {least} to {most:,}" if most < math.inf else f"of at least {least}"
-        raise RepgError(f"{flag} cannot be {value}. Give a finite number {bounds}.")
-    return value
-
-
-def parse_seeds(text: str) -> list[int]:
-    """ "0-3,7" gives [0, 1, 2, 3, 7]."""
-    ranges = []
-    for part in text.split(","):
-        match = re.fullmatch(r"\s*([0-9]{1,20})\s*(?:-\s*([0-9]{1,20})\s*)?", part)
-        if not match or int(match[1]) > int(match[2] or match[1]):
-            raise RepgError(f"{part!r} is not a seed or a rising range of seeds. Write them as 0-15 or 1,5,10-12.")
-        limits.check(int(match[2] or match[1]), limits.LARGEST_SEED, "A seed", "Use smaller seeds.")
-        ranges.append(range(int(match[1]), int(match[2] or match[1]) + 1))
-    limits.check(sum(map(len, ranges)), limits.SEEDS, "The number of seeds", "Split the run.")
-    return sorted({seed for seeds in ranges for seed in seeds})
-
-
-def format_seeds(seeds: Iterable[int]) -> str:
-    """The inverse of parse_seeds."""
-    spans: list[list[int]] = []
-    for seed in sorted(set(seeds)):
-        if spans and seed == spans[-1][1] + 1:
-            spans[-1][1] = seed
-        else:
-            spans.append([seed, seed])
-    return ",".join(f"{first}-{last}" if last > first else str(first) for first, last in spans)

@@ -20,11 +20,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import processes
-from .errors import RepgError, explained
-from .files import StrPath, atomic, cache_folder, check_format, digest, lock_for
-from .progress import Progress, silent
-from .sources import ImageSet, UnreadableImage
+from ..sources import ImageSet, UnreadableImage
+from ..system import processes
+from ..system.errors import RepgError, explained
+from ..system.files import StrPath, atomic, cache_folder, check_format, digest, lock_for
+from ..system.progress import Progress, silent
 
 CACHE_FORMAT = 1
 _PENDING, _DONE, _UNREADABLE = 0, 1, 2

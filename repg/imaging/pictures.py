@@ -10,8 +10,8 @@ import torch
 from PIL import Image, ImageDraw, PngImagePlugin
 from torch import Tensor
 
-from .errors import RepgError
-from .files import StrPath, atomic
+from ..system.errors import RepgError
+from ..system.files import StrPath, atomic
 
 _GAP, _CAPTION_WIDTH = 2, 140
 

@@ -4,7 +4,7 @@ import csv
 import io
 from pathlib import Path
 
-from .errors import explained
+from ..system.errors import explained
 
 _DELIMITERS = ",;\t|"
 

@@ -1,0 +1,1 @@
+"""Resizing tensors, and drawing them as pictures."""

@@ -1,0 +1,1 @@
+"""Class names, and the tables that they come in."""

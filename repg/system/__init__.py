@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of diffusion: errors, files, devices, processes and weights."""

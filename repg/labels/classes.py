@@ -2,39 +2,31 @@
 
 import difflib
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache, cached_property
-from importlib.metadata import distribution
-from pathlib import Path
+from functools import cached_property
 
 from ..system.errors import RepgError
-from .spreadsheets import read_rows
+from .known import CIFAR10, imagenet_classes, in_words, synonyms
+from .name_lists import read_class_names
+from .spelling import are_numbers, fold
 
-CIFAR10 = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+__all__ = [
+    "CIFAR10",
+    "EVERY_CLASS",
+    "ClassList",
+    "are_numbers",
+    "describe",
+    "imagenet_classes",
+    "numbered",
+    "read_class_names",
+    "synonyms",
+]
 
+EVERY_CLASS = "*"  # unlike "all", it keeps its meaning beside a class of that name
 
-def _timm_table(name: str) -> list[str]:
-    """One of timm's ImageNet tables, read without the seconds that importing timm takes."""
-    return Path(str(distribution("timm").locate_file(f"timm/data/_info/{name}.txt"))).read_text("utf-8").splitlines()
-
-
-@cache
-def imagenet_classes() -> tuple[str, ...]:
-    """The 1,000 WordNet ids, in label order."""
-    return tuple(_timm_table("imagenet_synsets"))
-
-
-@cache
-def _wordnet_lemmas() -> dict[str, str]:
-    return dict(line.split("\t") for line in _timm_table("imagenet_synset_to_lemma"))
-
-
-def synonyms(name: str) -> list[str]:
-    """The words for a class: "n01440764" gives "tench" and "Tinca tinca"."""
-    words = _wordnet_lemmas().get(name, name) if re.fullmatch(r"n\d{8}", name) else name
-    return words.split(", ")
+_REPEAT_COUNT = re.compile(r"^[0-9]+_(?=.)")  # kohya's folders: 10_cat
+_TWIN_NUMBER = re.compile(r"(?<=.) \([0-9]+\)$")  # a name that its list repeats: crane (2)
 
 
 def describe(name: str) -> str:
@@ -48,30 +40,6 @@ def numbered(count: int) -> tuple[str, ...]:
     return tuple(map(str, range(count)))
 
 
-def are_numbers(names: Sequence[str]) -> bool:
-    return all(re.fullmatch(r"[0-9]{1,9}", name) for name in names)
-
-
-def in_order(names: set[str]) -> tuple[str, ...]:
-    """The order of a source's classes, the same on every file system: numeric, or else by code point."""
-    return tuple(sorted(sorted(names), key=int) if are_numbers(list(names)) else sorted(names))
-
-
-def read_class_names(source: str) -> tuple[str, ...]:
-    """`cifar10`, `imagenet`, or a file with one name a line, in label order."""
-    if source in ("cifar10", "imagenet"):
-        return CIFAR10 if source == "cifar10" else imagenet_classes()
-    rows = read_rows(Path(source), columns=False)
-    names = tuple(unicodedata.normalize("NFC", cells[0]) for _, cells in rows)
-    if not names or len(set(names)) < len(names):
-        raise RepgError(f"{source} is empty or repeats a name. Write each class once, one a line, in label order.")
-    return names
-
-
-def _fold(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
-
-
 class ClassList:
     """The classes of `owner` (such as "the bank"), searchable by name, synonym, WordNet id or index."""
 
@@ -83,14 +51,15 @@ class ClassList:
         """Lookup tables from the most exact to the loosest: the name, any spelling of it, its first word, any word."""
         tables: list[dict[str, list[int]]] = [defaultdict(list) for _ in range(4)]
         for index, name in enumerate(self.names):
-            words = [_fold(word) for word in synonyms(name)]
-            for table, keys in zip(tables, ([name], [_fold(name)], words[:1], set(words)), strict=True):
+            bare = _TWIN_NUMBER.sub("", _REPEAT_COUNT.sub("", name))
+            words = [fold(word) for word in [*synonyms(bare), in_words(bare)]]
+            for table, keys in zip(tables, ([name], [fold(name)], words[:1], set(words)), strict=True):
                 for key in keys:
                     table[key].append(index)
         return tables
 
     def _named(self, name: str) -> list[int]:
-        return next((t[key] for t in self._indexes for key in (name, _fold(name)) if key in t), [])
+        return next((t[key] for t in self._indexes for key in (name, fold(name)) if key in t), [])
 
     def find(self, query: str) -> int:
         """The index of the class that a user typed."""
@@ -105,19 +74,21 @@ class ClassList:
         return found[0]
 
     def select(self, queries: Sequence[str]) -> list[int]:
-        """The indexes for several queries, of which `all` means every class."""
+        """The indexes for several queries. `*` means every class, and so does `all` unless one is called that."""
         everything = range(len(self.names))
-        return [i for query in queries for i in (everything if _fold(query) == "all" else [self.find(query)])]
+        wildcards = {EVERY_CLASS} if self._named("all") else {EVERY_CLASS, "all"}
+        return [i for query in queries for i in (everything if fold(query) in wildcards else [self.find(query)])]
 
     def match(self, name: str) -> int | None:
         """The class that another list calls `name`. Position never counts."""
-        candidates = (self._named(word) for word in [name, *synonyms(name)])
-        found = next((indexes for indexes in candidates if indexes), [])
+        candidates = (self._named(word) for word in [name, in_words(name), *synonyms(name)])
+        without_count = self._indexes[1].get(fold(_REPEAT_COUNT.sub("", name)), [])
+        found = next((indexes for indexes in candidates if indexes), without_count)
         return found[0] if len(found) == 1 else None
 
     def _suggestion(self, query: str) -> str:
         words = list(self._indexes[-1])
-        near = difflib.get_close_matches(_fold(query), words, n=3) or [w for w in words if _fold(query) in w][:3]
+        near = difflib.get_close_matches(fold(query), words, n=3) or [w for w in words if fold(query) in w][:3]
         if near:
             return f"Did you mean {' or '.join(map(repr, near))}?"
         shown = ", ".join(repr(synonyms(name)[0]) for name in self.names[:10])

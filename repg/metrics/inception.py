@@ -43,7 +43,7 @@ class Inception:
         self.widths = {"features": 2048, "spatial": 17 * 17 * 7, "logits": 1008}
 
     def load(self, images: ImageSet, index: int) -> np.ndarray:
-        return np.asarray(images.read(index))
+        return np.asarray(images.read_without_profile(index))  # published scores ignore ImageNet's colour profiles
 
     def extract(self, pixels: list[np.ndarray]) -> dict[str, Tensor]:
         if len({image.shape for image in pixels}) > 1:

@@ -16,8 +16,6 @@ import numpy as np
 from ..system import limits
 from ..system.errors import explained
 
-SUFFIXES = (".npz", ".npy", ".h5", ".hdf5")
-
 Array = Any  # has shape, ndim and dtype, and slices like a NumPy array
 
 

@@ -2,16 +2,18 @@
 
 A cache holds one group for each pair of images and network. A group is laid out in full before any feature is written,
 so later writes touch no HDF5 metadata and a kill cannot corrupt the file. Rows are marked done after they are written.
+A group's key includes how pixels are read, so a change there never hands back the features of other pixels.
 """
 
 import glob
 import logging
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -27,6 +29,7 @@ from ..system.files import StrPath, atomic, cache_folder, check_format, digest, 
 from ..system.progress import Progress, silent
 
 CACHE_FORMAT = 1
+PIXEL_READING = 2  # raise it whenever the same file would give other pixels, and review `_carry_over`
 _PENDING, _DONE, _UNREADABLE = 0, 1, 2
 
 log = logging.getLogger(__name__)
@@ -70,14 +73,15 @@ def cached_features(
     images: ImageSet, network: Extractor, cache: StrPath | None = None, progress: Progress = silent
 ) -> CachedFeatures:
     """Compute whichever features the cache lacks. Only the main process can read the result."""
-    key = processes.on_main(lambda: digest(images.fingerprint, network.identity))
-    path = Path(cache or cache_folder("features") / f"{key}.h5")
+    pair = processes.on_main(lambda: (images.fingerprint, network.identity))
+    key, old_key = digest(*pair, PIXEL_READING), digest(*pair)
+    path, old_path = (Path(cache or cache_folder("features") / f"{name}.h5") for name in (key, old_key))
     with ExitStack() as held:
         tables: dict[str, h5py.Dataset] = {}  # only the main process has them
 
         def open_group() -> np.ndarray:
             held.enter_context(lock_for(path))
-            _lay_out(path, key, len(images), network.widths)
+            _lay_out(path, key, len(images), network.widths, partial(_carry_over, images, old_path, old_key))
             tables.update(held.enter_context(_writing(path, "r+"))[key].items())
             return tables["status"][:]
 
@@ -159,7 +163,7 @@ def _writing(path: Path, mode: str) -> Iterator[h5py.File]:
         yield file
 
 
-def _lay_out(path: Path, key: str, count: int, widths: dict[str, int]) -> None:
+def _lay_out(path: Path, key: str, count: int, widths: dict[str, int], fill: Callable[[h5py.Group], None]) -> None:
     if path.exists():
         with _reading(path), h5py.File(path, "r", locking=False) as file:
             check_format(file.attrs["repg_feature_cache"], CACHE_FORMAT, f"The feature cache {path}")
@@ -167,15 +171,31 @@ def _lay_out(path: Path, key: str, count: int, widths: dict[str, int]) -> None:
                 return
     for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.part"):
         leftover.unlink()
-    with atomic(path) as partial:
+    with atomic(path) as unfinished:
         if path.exists():
-            shutil.copyfile(path, partial)
-        with _writing(partial, "r+" if path.exists() else "w") as file:
+            shutil.copyfile(path, unfinished)
+        with _writing(unfinished, "r+" if path.exists() else "w") as file:
             file.attrs["repg_feature_cache"] = CACHE_FORMAT
             group = file.create_group(key)
             for name, width in widths.items():
                 group.create_dataset(name, (count, width), "float32")[-1] = 0  # the first write allocates the whole
             group["status"] = np.zeros(count, np.uint8)
+            fill(group)
+
+
+def _carry_over(images: ImageSet, old_path: Path, old_key: str, group: h5py.Group) -> None:
+    """Keep the rows that repg 0.1 computed from images that are still read the same, which takes only their headers."""
+    if not old_path.exists():
+        return
+    with _reading(old_path), h5py.File(old_path, "r", locking=False) as file:
+        if old_key not in file or set(file[old_key]) != set(group):
+            return
+        old = file[old_key]
+        kept = [status == _DONE and images.is_plain(row) for row, status in enumerate(old["status"][:])]
+        for name in set(group) - {"status"}:
+            for start in range(0, len(images), 4096):
+                group[name][start : start + 4096] = old[name][start : start + 4096]
+        group["status"][:] = np.where(kept, _DONE, _PENDING)
 
 
 def _report(images: ImageSet, problems: list[str]) -> None:

@@ -1,5 +1,6 @@
 """Building, selecting, scoring and starting up."""
 
+import json
 import os
 import subprocess
 import sys
@@ -9,6 +10,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 import torch
+from data_sets import CASES as ORDINARY_FILES
+from data_sets import encoded, store, tar_bytes, write_parquet
 from PIL import Image
 from timing import Cost, measure, report
 
@@ -24,12 +27,16 @@ def data(name):
     return Path(os.environ["REPG_TEST_DATA"]) / name
 
 
-def build_beside_bare_encoder(case, source, size):
-    encoder, count = repg.load_encoder(size=size), len(repg.open_images(source))
-    batch = encoder.hardware.feed(torch.randn(encoder.batch_size, 3, size, size))
+def bare_encoder_cost(encoder, count):
+    batch = encoder.hardware.feed(torch.randn(encoder.batch_size, 3, encoder.size, encoder.size))
     with torch.no_grad():
         encoder.network(batch)
-        bare = measure(lambda: [encoder.network(batch).sum() for _ in range(10)], 5) * (count / 10 / len(batch))
+        return measure(lambda: [encoder.network(batch).sum() for _ in range(10)], 5) * (count / 10 / len(batch))
+
+
+def build_beside_bare_encoder(case, source, size):
+    encoder = repg.load_encoder(size=size)
+    bare = bare_encoder_cost(encoder, len(repg.open_images(source)))
     report(case, ours := measure(lambda: repg.build_bank(source, encoder)), "the bare encoder", bare)
     return ours, bare
 
@@ -48,6 +55,47 @@ def build(scratch):
         whole.read(index).save(path)
     build_beside_bare_encoder("Build, 5,000 files", scratch / "5k", 98)
     build_beside_bare_encoder("Build, 50,000 in a zip", whole.root, 98)
+
+
+def kinds_of_source(folder, count):
+    """The same CIFAR-10 images, stored in each way in turn."""
+    whole = repg.open_images(data("cifar10-train-50k-jpeg.zip"))
+    rows = np.linspace(0, len(whole) - 1, count).astype(int)
+    images, labels = [whole.read(row) for row in rows], whole.labels.indexes[rows].tolist()
+    jpegs = [encoded(image, "JPEG", quality=95) for image in images]
+    profile = Image.open(ORDINARY_FILES / "display-p3.jpg").info["icc_profile"]
+
+    def in_classes(files, suffix="jpg"):
+        return {f"{labels[row]}/{row:05d}.{suffix}": file for row, file in enumerate(files)}
+
+    def web_shard(start):
+        part = range(start, min(start + 1000, count))
+        numbers = {f"{row:05d}.cls": str(labels[row]) for row in part}
+        return tar_bytes({f"{row:05d}.jpg": jpegs[row] for row in part} | numbers)
+
+    def class_tar(label):
+        return tar_bytes({f"{row:05d}.jpg": jpegs[row] for row in range(count) if labels[row] == label})
+
+    sharded = [f"{row // 1000:05d}/img{row:08d}.jpg" for row in range(count)]
+    files, pairs = dict(zip(sharded, jpegs, strict=True)), list(zip(sharded, labels, strict=True))
+    metadata = "".join(json.dumps({"file_name": file, "label": label}) + "\n" for file, label in pairs)
+    yield "a zip with dataset.json", store(folder / "a.zip", files | {"dataset.json": json.dumps({"labels": pairs})})
+    yield "a folder with metadata.jsonl", store(folder / "metadata", files | {"metadata.jsonl": metadata})
+    yield "a tar.gz", store(folder / "a.tar.gz", in_classes(jpegs))
+    yield "nested tars", store(folder / "a.tar", {f"n{label:08d}.tar": class_tar(label) for label in set(labels)})
+    yield "WebDataset shards", store(folder / "web", {f"{s:06d}.tar": web_shard(s) for s in range(0, count, 1000)})
+    yield "parquet", write_parquet(folder / "a.parquet", jpegs, list(whole.labels.classes), 100, label=labels)
+    yield "Display P3 JPEGs", store(folder / "p3", in_classes(encoded(i, "JPEG", icc_profile=profile) for i in images))
+    yield "HEIC files", store(folder / "heic", in_classes((encoded(image, "HEIF") for image in images), "heic"))
+    yield "a list of PIL images", images
+
+
+def sources(scratch, count=5000):
+    encoder = repg.load_encoder(size=98)
+    bare = bare_encoder_cost(encoder, count)
+    for number, (kind, source) in enumerate(kinds_of_source(scratch, count)):
+        ours = measure(partial(repg.build_bank, source, encoder, cache=scratch / f"{number}.h5"))
+        report(f"Build, {count:,} from {kind}", ours, "the bare encoder", bare)
 
 
 def build_photos(scratch):
@@ -165,6 +213,7 @@ def start_up(scratch):
 
 CASES = {
     "build": build,
+    "sources": sources,
     "photos": build_photos,
     "selection": selection,
     "eval": evaluation,

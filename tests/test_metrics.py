@@ -178,6 +178,17 @@ def test_another_network(tiny, cli):
     assert "FID" in out and "sFID" not in out and "dinov2-small" in out
 
 
+def test_contrast_needs_no_labels(tiny):
+    real = pixels(repg.open_images(tiny.images))
+    faded = real[:9] // 2
+    own, theirs = (side.std((1, 2)).mean(1) for side in (faded, real))
+    sides = (repg.ImageArray(side.astype(np.uint8)) for side in (faded, real))
+    found = repg.evaluate(*sides, Evaluation(network="resnet18.a1_in1k")).estimates["contrast"]
+    assert found.value == pytest.approx(own.mean() / theirs.mean())
+    relative_errors = [side.std(ddof=1) / side.mean() / len(side) ** 0.5 for side in (own, theirs)]
+    assert found.error == pytest.approx(found.value * np.hypot(*relative_errors), rel=1e-4)
+
+
 def test_mismatches_are_refused_before_any_network_loads(tiny, tmp_path, cli, monkeypatch):
     monkeypatch.setattr(Inception, "__init__", None)
 

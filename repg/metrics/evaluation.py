@@ -21,6 +21,7 @@ from ..system.files import StrPath
 from ..system.hardware import Hardware
 from ..system.progress import Progress, silent
 from .class_metrics import Judge, colour_cast, relative_spread
+from .contrast import ContrastMeter, relative_contrast
 from .distances import Distances, Statistics
 from .estimate import Estimate
 from .fit_checks import check_count, check_sizes, reference_classes
@@ -96,6 +97,8 @@ class Evaluator:
         own, real = self._features(images), self._reference_features
         scores = Scores(self.network_name, int(own.readable.sum()), int(real.readable.sum()))
         scores.estimates = processes.on_main(lambda: self._distribution_scores(images, own))
+        if contrast := self._contrast(images):
+            scores.estimates["contrast"] = contrast
         if matches is not None and images.labels:
             labels = torch.from_numpy(matches[images.labels.indexes][own.readable])
             judged = [cached_features(side, self._judge, progress=self.progress) for side in (images, self.reference)]
@@ -113,6 +116,10 @@ class Evaluator:
         cached = cached_features(images, self.network, progress=self.progress)
         check_count(int(cached.readable.sum()), images.name)
         return cached
+
+    def _contrast(self, images: ImageSet) -> Estimate | None:
+        own, real = (cached_features(side, ContrastMeter()) for side in (images, self.reference))
+        return processes.on_main(lambda: relative_contrast(own.read("contrast"), real.read("contrast")))
 
     def _distribution_scores(self, images: ImageSet, features: CachedFeatures) -> dict[str, Estimate]:
         found = self._distances.to(features, self._stored(images))

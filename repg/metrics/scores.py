@@ -5,7 +5,19 @@ from typing import Any
 
 from .estimate import Estimate
 
-METRICS = ("fid", "sfid", "is", "kid", "precision", "recall", "accuracy", "variety", "colour_cast", "colour_spread")
+METRICS = (
+    "fid",
+    "sfid",
+    "is",
+    "kid",
+    "precision",
+    "recall",
+    "accuracy",
+    "variety",
+    "colour_cast",
+    "colour_spread",
+    "contrast",
+)
 
 
 @dataclass

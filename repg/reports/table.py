@@ -29,6 +29,7 @@ COLUMNS = {
     "variety": Column("Variety"),
     "colour_cast": Column("Colour cast", digits=1),
     "colour_spread": Column("Colour spread"),
+    "contrast": Column("Contrast"),
 }
 LEGEND = "In brackets: the paired difference from the first row and its 95% interval; ~ marks one within noise."
 

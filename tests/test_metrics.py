@@ -6,14 +6,21 @@ import numpy as np
 import pytest
 import scipy.linalg
 import torch
-from helpers import make_classes, pixels
+from helpers import make_classes, picture, pixels
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from quick_scoring import NETWORK, OTHER_NETWORK, cut_short, quick_networks  # noqa: F401
+from scipy.spatial.distance import cdist
 from torch_fidelity import metric_fid, metric_isc, metric_kid, metric_prc
 from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
 
 import repg
 from repg import Evaluation, RepgError
-from repg.metrics import evaluation, precision_recall
+from repg.metrics import neighbours, precision_recall
 from repg.metrics.class_metrics import Judge, colour_cast, relative_spread
+from repg.metrics.class_scorer import choose_judge
+from repg.metrics.density_coverage import DensityCoverage
 from repg.metrics.frechet import Gaussian, frechet_distance
 from repg.metrics.inception import Inception
 from repg.metrics.inception_score import inception_score
@@ -35,6 +42,13 @@ def fid(a, b):
 
 def prc(a, b):
     return precision_recall.precision_recall(a, b, precision_recall.neighbour_radii(b))
+
+
+def density_coverage(a, b):
+    tally = DensityCoverage(a, neighbours.nearest_distances(b, 5)[:, 5])
+    for block in neighbours.squared_distances(a, b):
+        tally.add(*block)
+    return tally.estimates()["density"], tally.estimates()["coverage"]
 
 
 @pytest.mark.parametrize(("count", "other"), [(5000, 300), (20, 300), (300, 20), (12, 20)])
@@ -66,10 +80,27 @@ def test_kid_in_blocks_ignores_class_order():
 
 
 def test_precision_and_recall(monkeypatch):
-    monkeypatch.setattr(precision_recall, "_BLOCK", 300)
+    monkeypatch.setattr(neighbours, "_BLOCK", 300)
     a, b = features(700), 1.2 * features(950, seed=1, shift=0.3)
     expected = metric_prc.prc_features_to_metric(a, b, verbose=False)
     assert [found.value for found in prc(a, b)] == pytest.approx([expected["precision"], expected["recall"]])
+
+
+def test_density_and_coverage_equal_their_authors(monkeypatch):
+    """The expected values are those of prdc 0.2: compute_prdc(real, fake, nearest_k=5)."""
+    monkeypatch.setattr(neighbours, "_BLOCK", 300)
+    chance = np.random.RandomState(0)
+    real, fake = chance.randn(950, 8), 1.1 * chance.randn(700, 8) + 0.3
+    found = density_coverage(torch.tensor(fake).float(), torch.tensor(real).float())
+    assert [estimate.value for estimate in found] == pytest.approx([0.7794286, 0.8484211])
+
+
+@given(st.integers(4, 40), st.integers(6, 40), st.integers(0, 999))
+def test_density_and_coverage_equal_their_definition(count, other, seed):
+    a, b = features(count, seed=seed), features(other, seed=seed + 1, shift=0.3)
+    inside = cdist(a, b) < np.sort(cdist(b, b))[:, 5]
+    expected = [inside.sum() / (5 * count), inside.any(0).mean()]
+    assert [estimate.value for estimate in density_coverage(a, b)] == pytest.approx(expected)
 
 
 def test_inception_score_and_class_sorted_samples():
@@ -94,8 +125,15 @@ def test_a_set_against_itself(count):
 
 @pytest.mark.parametrize(
     "metric",
-    [fid, kernel_distance, lambda a, b: prc(a, b)[0], lambda a, b: prc(a, b)[1], lambda a, b: inception_score(3 * a)],
-    ids=["fid", "kid", "precision", "recall", "is"],
+    [
+        pytest.param(fid, id="fid"),
+        pytest.param(kernel_distance, id="kid"),
+        pytest.param(lambda a, b: prc(a, b)[0], id="precision"),
+        pytest.param(lambda a, b: prc(a, b)[1], id="recall"),
+        pytest.param(lambda a, b: density_coverage(a, b)[0], id="density"),
+        pytest.param(lambda a, b: density_coverage(a, b)[1], id="coverage"),
+        pytest.param(lambda a, b: inception_score(3 * a), id="is"),
+    ],
 )
 def test_stated_errors_match_the_spread_over_repeats(metric):
     reference, singles, pairs = features(300, seed=1000, shift=0.4), [], []
@@ -116,6 +154,17 @@ def test_class_metrics():
     assert colour_cast(noise[:, :3] + torch.tensor([3.0, -3, 3]), labels, noise[:, :3], labels).value == pytest.approx(
         3
     )
+
+
+def test_subject_kept_counts_only_the_clearer_half():
+    labels = torch.arange(400) % 2
+    judge = Judge(torch.eye(32)[labels] * 9 + features(400), labels)
+    first, second = torch.eye(32)[:2]
+    unsure = first + 0.8 * second
+    before = torch.stack([first, unsure, second, unsure, first, unsure, second, unsure])
+    after = torch.stack([first, second, second, second, first, second, first, second])
+    kept = judge.agreement(after, before)
+    assert (kept.value, kept.error) == (0.75, 0.25)
 
 
 def test_inception_taps_match_torch_fidelity(random_inception, tiny):
@@ -147,7 +196,7 @@ def score(cli, random_inception):
 def test_a_run_and_its_npz_score_alike_and_features_are_cached(tiny, tmp_path, score, monkeypatch):
     run = repg.sample(tiny.settings(classes=["all"], seeds="0-5", npz=True), tmp_path / "run")
     first = score(run.folder, tiny.images)
-    assert all(np.isfinite(first[key]) for key in (*METRICS, "kid_error"))
+    assert [key for key in METRICS if first[key] is None or not np.isfinite(first[f"{key}_error"])] == ["subject_kept"]
     assert "not comparable with FID-50k" in " ".join(first["notes"]) and first["judge"] == "timm:resnet50.a1_in1k"
     from_npz = score(run.folder / "samples.npz", tiny.images)
     assert [from_npz[key] for key in METRICS] == [first[key] for key in METRICS]
@@ -158,6 +207,7 @@ def test_a_run_and_its_npz_score_alike_and_features_are_cached(tiny, tmp_path, s
     assert [itself[key] for key in ("fid", "sfid", "kid", "precision", "recall", "accuracy")] == [0, 0, 0, 1, 1, None]
 
 
+@pytest.mark.slow
 def test_stored_statistics_win(tiny, tmp_path, score, random_inception):
     images = pixels(repg.open_images(tiny.images)).astype(np.uint8)
     found = Inception(random_inception, torch.device("cpu")).extract(list(images))
@@ -173,9 +223,56 @@ def test_stored_statistics_win(tiny, tmp_path, score, random_inception):
     assert [scores["fid"], scores["sfid"], scores["recall"]] == pytest.approx([2048 * 0.25, 2023 * 4, 1], rel=1e-3)
 
 
-def test_another_network(tiny, cli):
-    out = cli("eval", tiny.images / "red", "--reference", tiny.images / "blue", "--network", "dinov2-small").out
-    assert "FID" in out and "sFID" not in out and "dinov2-small" in out
+def test_a_reference_of_only_statistics_gives_fid(tiny, tmp_path, cli, random_inception):
+    np.savez_compressed(path := tmp_path / "stats.npz", mu=np.zeros(2048, "f"), sigma=np.eye(2048, dtype="f"))
+    command = ["eval", tiny.images / "red", "--reference", path, "--inception-weights", random_inception]
+    scores = json.loads(cli(*command, "--json").out)
+    images = list(pixels(repg.open_images(tiny.images / "red")).astype(np.uint8))
+    pooled = Inception(random_inception, torch.device("cpu")).extract(images)["features"].double().numpy()
+    deviations = scipy.linalg.svdvals(pooled - pooled.mean(0)) / (len(pooled) - 1) ** 0.5
+    expected = np.sum(pooled.mean(0) ** 2) + np.sum(deviations**2) + 2048 - 2 * deviations.sum()
+    assert scores["fid"] == pytest.approx(expected, rel=1e-4)
+    assert [key for key in METRICS if scores[key] is not None] == ["fid", "is"] and scores["reference"] is None
+    assert "cannot give sFID, KID, precision" in scores["notes"][0] and "Prefer KID" not in str(scores["notes"])
+
+    assert "leave out --network" in cli(*command, "--network", "resnet50", fails=True).err
+    assert "no images to resize" in cli(*command, "--resize-reference", fails=True).err
+    np.savez(path, mu=np.zeros(64), sigma=np.eye(64))
+    assert "not Inception's" in cli(*command, fails=True).err
+
+
+def test_only_inception_gives_fid_and_each_network_has_its_own_scores(tiny, cli):
+    def scored(*networks, flags=()):
+        options = [part for network in networks for part in ("--network", network)]
+        return cli("eval", tiny.images / "red", "--reference", tiny.images / "blue", *options, *flags).out
+
+    out = scored(NETWORK)
+    assert f"FD ({NETWORK})" in out and "FID" not in out and "KID" not in out
+    both = json.loads(scored(NETWORK, OTHER_NETWORK, flags=["--json"]))
+    second = json.loads(scored(OTHER_NETWORK, flags=["--json"]))
+    assert both["networks"] == [NETWORK, OTHER_NETWORK]
+    assert both[f"kid@{OTHER_NETWORK}"] == second["kid"] != both["kid"]
+
+
+def test_a_reference_is_resized_on_request(tiny, tmp_path):
+    wide = [picture(seed, 48).crop((0, 0, 48, 32)) for seed in range(8)]
+    by_hand = [image.resize((16, 16), Image.BICUBIC, box=(8, 0, 40, 32)) for image in wide]
+    asked = repg.evaluate(
+        tiny.images, repg.ImageArray(np.stack(wide)), Evaluation(network=NETWORK, resize_reference=True)
+    )
+    expected = repg.evaluate(tiny.images, repg.ImageArray(np.stack(by_hand)), Evaluation(network=NETWORK))
+    assert [asked[key] for key in expected.estimates] == [expected[key] for key in expected.estimates]
+    assert "resized to 16x16" in asked.notes[0] and "resized" not in str(expected.notes)
+
+
+def test_eval_says_when_a_run_is_unfinished_or_damaged(tiny, tmp_path, cli):
+    run = repg.sample(tiny.settings(seeds="0-6", steps=2, strength=0), tmp_path / "run")
+    command = "eval", run.folder, "--reference", tiny.images, "--network", NETWORK
+    assert "unfinished" not in cli(*command).out
+    (run.folder / "images/000006.png").unlink()
+    cut_short(run.folder / "images/000001.png")
+    out = cli(*command).out
+    assert "unfinished, with 6 of its 7 images" in out and "unreadable: 1 of 6" in out and "5 samples" in out
 
 
 def test_contrast_needs_no_labels(tiny):
@@ -183,7 +280,7 @@ def test_contrast_needs_no_labels(tiny):
     faded = real[:9] // 2
     own, theirs = (side.std((1, 2)).mean(1) for side in (faded, real))
     sides = (repg.ImageArray(side.astype(np.uint8)) for side in (faded, real))
-    found = repg.evaluate(*sides, Evaluation(network="resnet18.a1_in1k")).estimates["contrast"]
+    found = repg.evaluate(*sides, Evaluation(network=NETWORK)).estimates["contrast"]
     assert found.value == pytest.approx(own.mean() / theirs.mean())
     relative_errors = [side.std(ddof=1) / side.mean() / len(side) ** 0.5 for side in (own, theirs)]
     assert found.error == pytest.approx(found.value * np.hypot(*relative_errors), rel=1e-4)
@@ -200,15 +297,10 @@ def test_mismatches_are_refused_before_any_network_loads(tiny, tmp_path, cli, mo
     assert "no class labels" in refused(tiny.images / "red", tiny.images, "--judge", "resnet18")
 
 
-def test_the_guiding_encoder_never_judges(tiny):
-    def judge(guide, **options):
-        return evaluation.Evaluator(
-            repg.open_images(tiny.images), Evaluation(**options), [guide], None, print
-        ).judge_name
-
-    assert judge("timm:resnet50") == "timm:resnet18.a1_in1k"
+def test_the_guiding_encoder_never_judges():
+    assert choose_judge(None, ["timm:resnet50"]) == "timm:resnet18.a1_in1k"
     with pytest.raises(RepgError, match="cannot judge"):
-        judge("dinov2-small", judge="facebook/dinov2-small")
+        choose_judge("facebook/dinov2-small", ["dinov2-small"])
 
 
 def test_failed_inception_download_names_the_remedy(tiny, tmp_path, cli, monkeypatch):

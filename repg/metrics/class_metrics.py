@@ -21,7 +21,20 @@ class Judge:
         self.bias = -(means.T * self.weights).sum(0) / 2
 
     def accuracy(self, features: Tensor, labels: Tensor) -> Estimate:
-        return Estimate.mean_of(self.classes[(_tamed(features) @ self.weights + self.bias).argmax(1)] == labels)
+        return Estimate.mean_of(self.classes[self._logits(features).argmax(1)] == labels)
+
+    def agreement(self, features: Tensor, baseline: Tensor) -> Estimate:
+        """Of the clearer half of the baseline's images, the share whose twin in `features` gets the same class.
+
+        The other half is left out because any small change tips an image that the judge is unsure of.
+        """
+        before = self._logits(baseline)
+        best, runner_up = before.topk(2).values.T
+        clear = (best - runner_up).topk((len(baseline) + 1) // 2).indices
+        return Estimate.mean_of(self._logits(features[clear]).argmax(1) == before[clear].argmax(1))
+
+    def _logits(self, features: Tensor) -> Tensor:
+        return _tamed(features) @ self.weights + self.bias
 
 
 def relative_spread(samples: Tensor, labels: Tensor, reference: Tensor, reference_labels: Tensor) -> Estimate | None:

@@ -1,54 +1,65 @@
 """The scores that compare two distributions of features."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..encoders.features import CachedFeatures
-from ..system.errors import RepgError
+from . import density_coverage, precision_recall
+from .density_coverage import DensityCoverage
 from .estimate import Estimate
 from .frechet import Gaussian, frechet_distance
 from .kid import kernel_distance
-from .precision_recall import neighbour_radii, precision_recall
+from .neighbours import nearest_distances, squared_distances
+from .precision_recall import PrecisionRecall
+from .statistics import Statistics
 
-Statistics = dict[str, np.ndarray]
-"""What ADM's batches store about a whole data set. It wins over the images stored beside it."""
-
-_FRECHET = {"fid": ("features", "mu", "sigma"), "sfid": ("spatial", "mu_s", "sigma_s")}
+_FRECHET_LAYERS = {"fid": "features", "sfid": "spatial"}
 
 
 class Distances:
-    """From one reference, whose side of the work is done once. `widths` names the network's outputs."""
+    """From one reference, whose side of the work is done once. `widths` names the network's outputs.
+
+    Stored statistics win over features. With no features, they give the Frechet distances and nothing else.
+    """
 
     def __init__(
-        self, reference: CachedFeatures, stored: Statistics, widths: dict[str, int], device: torch.device
+        self, reference: CachedFeatures | None, stored: Statistics, widths: dict[str, int], device: torch.device
     ) -> None:
-        self.widths = widths
         self.device = device if device.type == "cuda" else torch.device("cpu")  # MPS has no float64
-        metrics = [metric for metric, (layer, _, _) in _FRECHET.items() if layer in widths]
-        self.gaussians = {metric: self._gaussian(metric, reference, stored)[0] for metric in metrics}
+        self.gaussians, self.features = dict(stored), None
+        if reference is None:
+            return
+        for metric, layer in _FRECHET_LAYERS.items():
+            if layer in widths and metric not in stored:
+                self.gaussians[metric] = Gaussian.fit(reference.read(layer))
         self.features = reference.read("features").to(self.device)
-        self.radii = neighbour_radii(self.features)
+        self.nearest = nearest_distances(self.features, density_coverage.NEIGHBOURS)
 
     def to(self, samples: CachedFeatures, stored: Statistics) -> dict[str, Estimate]:
-        found = {}
-        for metric, reference in self.gaussians.items():
-            gaussian, rows = self._gaussian(metric, samples, stored)
-            found[metric] = frechet_distance(gaussian, reference, rows)
+        found = {metric: self._frechet(metric, samples, stored) for metric in self.gaussians}
+        if self.features is None:
+            return found
         features = samples.read("features").to(self.device)
-        found["precision"], found["recall"] = precision_recall(features, self.features, self.radii)
-        return found | {"kid": self.kid(features)}
+        return found | self._neighbour_scores(features, self.features) | {"kid": self.kid(features)}
 
     def kid(self, features: Tensor) -> Estimate:
+        assert self.features is not None
         return kernel_distance(features.to(self.device), self.features)
 
-    def _gaussian(self, metric: str, features: CachedFeatures, stored: Statistics) -> tuple[Gaussian, Tensor | None]:
-        """And the rows that it was fitted to, unless it was stored."""
-        layer, mean, covariance = _FRECHET[metric]
-        if mean not in stored:
-            rows = features.read(layer)
-            return Gaussian.fit(rows), rows
-        width = self.widths[layer]
-        if covariance not in stored or (stored[mean].shape, stored[covariance].shape) != ((width,), (width, width)):
-            raise RepgError(f"The stored {mean} and {covariance} are not Inception's. Remove them from the file.")
-        return Gaussian(torch.from_numpy(stored[mean]).double(), torch.from_numpy(stored[covariance]).double()), None
+    def _frechet(self, metric: str, samples: CachedFeatures, stored: Statistics) -> Estimate:
+        if metric in stored:
+            return frechet_distance(stored[metric], self.gaussians[metric])
+        rows = samples.read(_FRECHET_LAYERS[metric])
+        return frechet_distance(Gaussian.fit(rows), self.gaussians[metric], rows)
+
+    def _neighbour_scores(self, samples: Tensor, reference: Tensor) -> dict[str, Estimate]:
+        """All four from one pass over the distances, which are most of their cost."""
+        tallies: list[PrecisionRecall | DensityCoverage] = [
+            PrecisionRecall(samples, self.nearest[:, precision_recall.NEIGHBOURS].contiguous())
+        ]
+        if len(reference) > density_coverage.NEIGHBOURS:
+            tallies.append(DensityCoverage(samples, self.nearest[:, density_coverage.NEIGHBOURS]))
+        for block in squared_distances(samples, reference):
+            for tally in tallies:
+                tally.add(*block)
+        return {metric: estimate for tally in tallies for metric, estimate in tally.estimates().items()}

@@ -2,34 +2,27 @@
 
 import logging
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
-import torch
-import torch.nn.functional as F
-from torch import Tensor
 
-from ..encoders import canonical_name, load_encoder
-from ..encoders.extractor import EncoderExtractor
-from ..encoders.features import CachedFeatures, cached_features
+from ..encoders import canonical_name
+from ..encoders.features import cached_features
 from ..settings.evaluation import Evaluation
 from ..sources import ImageSet, Labels, Run, open_images
-from ..sources.arrays import stored_statistics
 from ..system import processes
 from ..system.errors import RepgError
 from ..system.files import StrPath
 from ..system.hardware import Hardware
 from ..system.progress import Progress, silent
-from .class_metrics import Judge, colour_cast, relative_spread
+from .class_scorer import ClassScorer, choose_judge, has_guided
 from .contrast import ContrastMeter, relative_contrast
-from .distances import Distances, Statistics
 from .estimate import Estimate
-from .fit_checks import check_count, check_sizes, reference_classes
-from .inception import Inception
-from .inception_score import inception_score
+from .fit_checks import check_count, has_classes, reference_classes, shortfalls
+from .network_scorer import NetworkScorer
+from .reference import Reference
 from .scores import Scores
+from .views import readable_part
 
-_JUDGES = ("timm:resnet50.a1_in1k", "timm:resnet18.a1_in1k")
 _PUBLISHABLE = 50_000
 
 log = logging.getLogger(__name__)
@@ -45,10 +38,13 @@ def evaluate(
     """Score a run, or any source of images, against a reference."""
     images = open_images(samples)
     guides = [images.settings.get("encoder")] if isinstance(images, Run) else []
-    evaluator = Evaluator(open_images(reference), evaluation or Evaluation(), guides, device, progress)
+    evaluator = Evaluator(reference, evaluation or Evaluation(), guides, device, progress)
     check_count(len(images), images.name)
     evaluator.prepare(images.sizes(), images.labels, isinstance(images, Run))
-    return evaluator.score(images)
+    readable = readable_part(images, progress)
+    scores = evaluator.score(readable)
+    scores.notes = [f"{images.name}: {note}" for note in shortfalls(images, readable)] + scores.notes
+    return scores
 
 
 class Evaluator:
@@ -56,127 +52,76 @@ class Evaluator:
 
     def __init__(
         self,
-        reference: ImageSet,
+        reference: StrPath | ImageSet,
         evaluation: Evaluation,
         guides: Sequence[str | None],
         device: str | None,
         progress: Progress,
     ) -> None:
-        check_count(len(reference), reference.name)
-        self.reference, self.evaluation, self.guides, self.progress = reference, evaluation, guides, progress
+        self.reference = Reference(reference, evaluation.resize_reference, progress)
+        self.evaluation, self.guides = evaluation, guides
         self._said: set[str] = set()
-        self.hardware = Hardware.choose(device, "float32")
-        self.network_name = "inception" if evaluation.network == "inception" else canonical_name(evaluation.network)
-        self.judge_name = _choose_judge(evaluation.judge, guides)
+        hardware = Hardware.choose(device, "float32")
+        names = dict.fromkeys(name if name == "inception" else canonical_name(name) for name in evaluation.networks)
+        self.scorers = [
+            NetworkScorer(name, self.reference, evaluation.inception_weights, hardware, progress) for name in names
+        ]
+        judge = choose_judge(evaluation.judge, guides)
+        self.judge = ClassScorer(judge, self.reference, hardware, progress) if judge else None
 
-    @cached_property
-    def network(self) -> Inception | EncoderExtractor:
-        if self.network_name == "inception":
-            return Inception(self.evaluation.inception_weights, self.hardware.device)
-        return EncoderExtractor(load_encoder(self.network_name, hardware=self.hardware))
+    def prepare(self, sizes: set[tuple[int, int]], labels: Labels | None, indexed: bool, as_row: bool = False) -> None:
+        """Raise or say now whatever would otherwise spoil the scores after hours of sampling or encoding.
 
-    def prepare(self, sizes: set[tuple[int, int]], labels: Labels | None, indexed: bool = True) -> None:
-        """Raise or say now whatever would otherwise spoil the scores after hours of sampling or encoding."""
-        check_sizes(sizes, self.reference)
+        A row of a comparison may lack labels and still have use for a judge: to say whether it keeps its subjects.
+        """
+        self.reference.fit_to(sizes)
         matches, note = self._match_classes(labels, indexed)
-        if matches is None and note and note not in self._said:
+        judged = matches is not None or (as_row and labels is None and has_classes(self.reference.labels))
+        if note and not judged and self.evaluation.judge:
+            raise RepgError(f"{note} Use class folders on both sides, or leave --judge out.")
+        if note and matches is None and note not in self._said:
             self._said.add(note)
             log.info(note)
-        _ = self.network, matches is None or self._judge
+        _ = [scorer.network for scorer in self.scorers], judged and self.judge and self.judge.network
 
-    def _match_classes(self, labels: Labels | None, indexed: bool) -> tuple[np.ndarray | None, str | None]:
-        if self.judge_name is None:
-            return None, None
-        matches, note = reference_classes(labels, self.reference.labels, indexed)
-        if matches is None and self.evaluation.judge:
-            raise RepgError(f"{note} Use class folders on both sides, or leave --judge out.")
-        return matches, note
-
-    def score(self, images: ImageSet) -> Scores:
-        matches, note = self._match_classes(images.labels, isinstance(images, Run))
-        own, real = self._features(images), self._reference_features
-        scores = Scores(self.network_name, int(own.readable.sum()), int(real.readable.sum()))
-        scores.estimates = processes.on_main(lambda: self._distribution_scores(images, own))
-        if contrast := self._contrast(images):
+    def score(self, images: ImageSet, baseline: ImageSet | None = None) -> Scores:
+        """`images` must all be readable. A `baseline` has the same seeds, in the same order."""
+        check_count(len(images), images.name)
+        real = self.reference.readable
+        first, *others = [scorer.name for scorer in self.scorers]
+        scores = Scores(first, len(images), None if real is None else len(real), other_networks=others)
+        scores.guides = [name for name in scores.networks if has_guided(name, self.guides)]
+        for scorer in self.scorers:
+            scores.estimates |= {scores.key(metric, scorer.name): e for metric, e in scorer.score(images).items()}
+        if real is not None and (contrast := _contrast(images, real)):
             scores.estimates["contrast"] = contrast
-        if matches is not None and images.labels:
-            labels = torch.from_numpy(matches[images.labels.indexes][own.readable])
-            judged = [cached_features(side, self._judge, progress=self.progress) for side in (images, self.reference)]
-            scores.estimates |= processes.on_main(lambda: self._class_scores(labels, *judged))
-            scores.judge = self.judge_name
-        scores.notes = self._caveats(scores) + ([note] if note else [])
+        matches, note = self._match_classes(images.labels, isinstance(images, Run))
+        if self.judge and matches is not None and images.labels:
+            scores.estimates |= self.judge.score(images, matches[images.labels.indexes])
+            scores.judge = self.judge.name
+        if self.judge and baseline is not None and real is not None and has_classes(real.labels):
+            scores.estimates["subject_kept"] = self.judge.subject_kept(images, baseline)
+            scores.judge = self.judge.name
+        scores.notes = self.reference.notes + _caveats(scores) + ([note] if note and real is not None else [])
         return scores
 
-    def kid_of_parts(self, images: ImageSet, parts: int) -> list[Estimate]:
-        """For each of several equal, consecutive parts of `images`."""
-        cached, _ = self._features(images), self._reference_features
-        return processes.on_main(lambda: [self._distances.kid(part) for part in cached.read("features").chunk(parts)])
+    def _match_classes(self, labels: Labels | None, indexed: bool) -> tuple[np.ndarray | None, str | None]:
+        return reference_classes(labels, self.reference.labels, indexed) if self.judge else (None, None)
 
-    def _features(self, images: ImageSet) -> CachedFeatures:
-        cached = cached_features(images, self.network, progress=self.progress)
-        check_count(int(cached.readable.sum()), images.name)
-        return cached
 
-    def _contrast(self, images: ImageSet) -> Estimate | None:
-        own, real = (cached_features(side, ContrastMeter()) for side in (images, self.reference))
-        return processes.on_main(lambda: relative_contrast(own.read("contrast"), real.read("contrast")))
+def _contrast(images: ImageSet, real: ImageSet) -> Estimate | None:
+    own, theirs = (cached_features(side, ContrastMeter()) for side in (images, real))
+    return processes.on_main(lambda: relative_contrast(own.read("contrast"), theirs.read("contrast")))
 
-    def _distribution_scores(self, images: ImageSet, features: CachedFeatures) -> dict[str, Estimate]:
-        found = self._distances.to(features, self._stored(images))
-        if isinstance(self.network, Inception) and self.network.has_classifier:
-            found["is"] = inception_score(features.read("logits"))
-        return found
 
-    def _class_scores(self, labels: Tensor, own: CachedFeatures, real: CachedFeatures) -> dict[str, Estimate]:
-        assert self.reference.labels
-        real_labels = torch.from_numpy(self.reference.labels.indexes[real.readable])
-        if not torch.isin(labels, real_labels).all():
-            raise RepgError(f"A class has no readable image in {self.reference.name}. Mend it, or use --judge none.")
-        features, real_features = own.read("features"), real.read("features")
-        colours = own.read("colour"), labels, real.read("colour"), real_labels
-        found = {
-            "accuracy": Judge(real_features, real_labels).accuracy(features, labels),
-            "variety": relative_spread(F.normalize(features), labels, F.normalize(real_features), real_labels),
-            "colour_cast": colour_cast(*colours),
-            "colour_spread": relative_spread(*colours),
-        }
-        return {metric: estimate for metric, estimate in found.items() if estimate}
-
-    def _caveats(self, scores: Scores) -> list[str]:
-        notes, name = [], self.network_name
-        if name == "inception" and "is" not in scores.estimates:
-            notes.append("These Inception weights have no final layer, so there is no Inception Score.")
-        if scores.samples < _PUBLISHABLE and scores.estimates["fid"].influence is not None:
-            notes.append(f"With {scores.samples:,} samples, FID is biased and not comparable with FID-50k. Prefer KID.")
-        if name in self.guides:
-            notes.append(f"{name} guided these images, so its scores flatter them. Use another --network.")
-        return notes
-
-    def _stored(self, images: ImageSet) -> Statistics:
-        return stored_statistics(images) if self.network_name == "inception" else {}
-
-    @cached_property
-    def _judge(self) -> EncoderExtractor:
-        small = self.reference.is_small
-        return EncoderExtractor(load_encoder(str(self.judge_name), hardware=self.hardware, small_images=small))
-
-    @cached_property
-    def _reference_features(self) -> CachedFeatures:
-        return self._features(self.reference)
-
-    @cached_property
-    def _distances(self) -> Distances:
-        return Distances(
-            self._reference_features, self._stored(self.reference), self.network.widths, self.hardware.device
+def _caveats(scores: Scores) -> list[str]:
+    notes = []
+    if "inception" in scores.networks and scores.key("is", "inception") not in scores.estimates:
+        notes.append("These Inception weights have no final layer, so there is no Inception Score.")
+    if scores.samples < _PUBLISHABLE and scores.estimates["fid"].influence is not None:
+        frechet, kernel = ("FID", "KID") if "inception" in scores.networks else ("FD", "KD")
+        advice = f" Prefer {kernel}." if "kid" in scores.estimates else ""
+        notes.append(
+            f"With {scores.samples:,} samples, {frechet} is biased and not comparable with {frechet}-50k.{advice}"
         )
-
-
-def _choose_judge(asked: str | None, guides: Sequence[str | None]) -> str | None:
-    if asked == "none":
-        return None
-    used = {name.partition(".")[0] for name in guides if name}  # whatever the tag of its weights
-    candidates = [canonical_name(asked)] if asked else _JUDGES
-    for name in candidates:
-        if name.partition(".")[0] not in used:
-            return name
-    raise RepgError(f"{candidates[0]} guided these images, so it cannot judge them. Choose another --judge, or none.")
+    return notes + [f"{name} also guided, so its scores flatter the guided images." for name in scores.guides]

@@ -3,7 +3,9 @@
 import numpy as np
 
 from ..labels.classes import ClassList, are_numbers
-from ..sources import ImageSet, Labels
+from ..settings.seeds import parse_seeds
+from ..sources import ImageSet, Labels, Run
+from ..sources.run_folder import finished_seeds
 from ..system.errors import RepgError
 from .precision_recall import NEIGHBOURS
 
@@ -20,8 +22,25 @@ def check_sizes(sizes: set[tuple[int, int]], reference: ImageSet) -> None:
         (width, height), (real_width, real_height) = sizes.copy().pop(), real.pop()
         raise RepgError(
             f"Image sizes differ: the samples are {width}x{height} and the reference is {real_width}x{real_height}. "
-            "Give a reference of the samples' size."
+            "Give a reference of the samples' size, or --resize-reference."
         )
+
+
+def shortfalls(images: ImageSet, readable: ImageSet) -> list[str]:
+    """A note for each way in which a set has fewer images than it seems to."""
+    notes = []
+    if isinstance(images, Run) and images.record.get("seeds"):
+        finished = finished_seeds(images.folder)
+        planned = {*parse_seeds(images.record["seeds"]), *finished}
+        if len(images) == len(finished) < len(planned):
+            notes.append(f"The run is unfinished, with {len(finished):,} of its {len(planned):,} images.")
+    if len(readable) < len(images):
+        notes.append(f"Left out as unreadable: {len(images) - len(readable):,} of {len(images):,} images.")
+    return notes
+
+
+def has_classes(reference: Labels | None) -> bool:
+    return reference is not None and len(np.unique(reference.indexes)) > 1
 
 
 def reference_classes(
@@ -31,10 +50,10 @@ def reference_classes(
 
     `indexed` says that the samples' class list is a model's whole list, which a reference's numbers may index.
     """
-    for side, labels in (("samples have", samples), ("reference has", reference)):
-        if labels is None or (labels is reference and len(labels.classes) < 2):
-            return None, f"The {side} no class labels, so there are no class scores."
-    assert samples and reference
+    if reference is None or not has_classes(reference):
+        return None, "The reference has no class labels, so there are no class scores."
+    if samples is None:
+        return None, "The samples have no class labels, so there are no scores by class."
     names, real, note = samples.classes, reference.classes, None
     if are_numbers(names) != are_numbers(real):
         numbers, words = (names, real) if are_numbers(names) else (real, names)

@@ -1,15 +1,15 @@
-"""Comparing variants of one run, or finished runs, on the same seeds."""
+"""Comparing variants of one run, finished runs, or any tool's images."""
 
-import json
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..metrics.estimate import Estimate
 from ..metrics.evaluation import Evaluator
 from ..metrics.fit_checks import check_count
 from ..runs.plan import Plan, make_plan
@@ -17,127 +17,116 @@ from ..runs.sampling_job import carry_out
 from ..settings.evaluation import Evaluation
 from ..settings.run import Settings
 from ..settings.seeds import parse_seeds
-from ..sources import ImageArray, Labels, Run, open_images
-from ..sources.run_folder import TRACED_SEEDS, read_trace, trace_frames
+from ..sources import ImageSet, Labels, open_images
 from ..system import processes
 from ..system.errors import RepgError
-from ..system.files import StrPath, sole_writer, write_text
+from ..system.files import StrPath
 from ..system.progress import Progress, silent
-from . import page, table
-from .results import Comparison, Row
-from .variants import list_variants
+from .names import numbered_where_equal, short_names
+from .output import write_report
+from .results import Comparison
+from .rows import Row
+from .scoring import check_one_size, prepare_rows, score_comparison
+from .variants import NamedRows, Source, list_named_rows, list_variants
 
 
 def compare(
     settings: Settings,
-    vary: Sequence[str],
+    vary: Sequence[str] | NamedRows,
     output: StrPath,
-    reference: StrPath | None = None,
+    reference: StrPath | ImageSet | None = None,
     evaluation: Evaluation | None = None,
     progress: Progress = silent,
 ) -> Comparison:
-    """Sample each variant of `settings`, such as "strength=0.1,0.2", beside an unguided baseline; then report."""
-    variants = list_variants(settings, [vary] if isinstance(vary, str) else vary)
-    real = None if reference is None else open_images(reference)
-    if real:
-        check_count(len(parse_seeds(settings.seeds)), "each variant")
-    named: dict[str, tuple[str, Plan]] = {}
-    for variant in variants:
-        plan = make_plan(variant.settings, progress)
-        named.setdefault(plan.identity, (variant.name, plan))
-    if len(named) < 2:
-        raise RepgError(
-            "There is nothing to compare: every variant is the same unguided run. Give a strength, or --vary."
-        )
+    """Sample each variant of `settings` beside an unguided baseline; then report.
 
-    plans, models = [plan for _, plan in named.values()], _LastModel()
+    `vary` is a list such as ["strength=0.1,0.2"], or names each row: {"gentle": {"strength": 0.1}, "theirs":
+    {"source": "samples.npz"}}.
+    """
+    entries = _plan_rows(settings, vary, progress)
+    plans = [entry for _, entry in entries if isinstance(entry, Plan)]
+    given = [Row(name, entry) for name, entry in entries if not isinstance(entry, Plan)]
     evaluator = None
-    if real:
-        guides = [plan.description.get("encoder") for plan in plans]
-        evaluator = Evaluator(real, evaluation or Evaluation(), guides, settings.device, progress)
+    if reference is not None:
+        guides = [plan.description.get("encoder") for plan in plans] + [row.settings.get("encoder") for row in given]
+        evaluator = Evaluator(reference, evaluation or Evaluation(), guides, settings.device, progress)
+        check_one_size([*map(_image_size, plans), *(row.sizes for row in given)])
+        prepare_rows(given, evaluator)
         for plan in plans:
-            evaluator.prepare(_image_size(plan), Labels(plan.classes, np.array(plan.labels)) if plan.labels else None)
-    rows = []
-    for name, plan in named.values():
-        folder = _run_folder(Path(output), name, plan)
-        rows.append(Row(name, carry_out(plan, folder, partial(models.load, plan), partial(_prefixed, progress, name))))
-    del models
-    return _report(rows, Path(output), evaluator, [])
+            check_count(len(parse_seeds(plan.settings.seeds)), "each variant")
+            labels = Labels(plan.classes, np.array(plan.labels)) if plan.labels else None
+            evaluator.prepare(_image_size(plan), labels, indexed=True, as_row=True)
+    return _report(_sample_rows(entries, Path(output), progress), Path(output), evaluator, progress)
 
 
 def compare_runs(
-    finished: Sequence[Run | StrPath],
+    finished: Sequence[ImageSet | StrPath] | Mapping[str, ImageSet | StrPath],
     output: StrPath,
-    reference: StrPath | None = None,
+    reference: StrPath | ImageSet | None = None,
     evaluation: Evaluation | None = None,
     device: str | None = None,
     progress: Progress = silent,
 ) -> Comparison:
-    """Compare finished runs on the seeds that they share. The first is the baseline."""
-    runs = [run if isinstance(run, Run) else Run(run) for run in finished]
-    if len(runs) < 2:
-        raise RepgError("A comparison needs two runs. Give another, or none to sample the variants.")
-    seeds = sorted(set.intersection(*(set(run.seeds) for run in runs)))
-    if not seeds:
-        raise RepgError("The runs share no seed, so nothing can be paired. Sample them with the same --seeds.")
-    sizes = {size for run in runs for size in run.sizes()}
-    if len(sizes) > 1:
-        raise RepgError("The runs' image sizes differ, so they cannot be paired. Compare runs of one size.")
-    notes = [f"Only the {len(seeds):,} seeds that all runs share are used."] * any(
-        len(run) > len(seeds) for run in runs
-    )
-    rows = [Row(run.name, Run(run.folder, seeds)) for run in runs]
+    """Compare finished runs, or any sources of images. The first is the baseline. A mapping names the rows."""
+    sources = list(finished.values() if isinstance(finished, Mapping) else finished)
+    if len(sources) < 2:
+        raise RepgError("A comparison needs two runs or sources. Give another, or none to sample the variants.")
+    sets = [open_images(source) for source in sources]
+    names = list(map(str, finished)) if isinstance(finished, Mapping) else _source_names(sources, sets)
+    rows = [Row(name, images) for name, images in zip(numbered_where_equal(names), sets, strict=True)]
     evaluator = None
     if reference is not None:
-        guides = [run.settings.get("encoder") for run in runs]
-        evaluator = Evaluator(open_images(reference), evaluation or Evaluation(), guides, device, progress)
-        check_count(len(seeds), "each run")
-        for row in rows:
-            evaluator.prepare(sizes, row.run.labels)
-    return _report(rows, Path(output), evaluator, notes)
+        guides = [row.settings.get("encoder") for row in rows]
+        evaluator = Evaluator(reference, evaluation or Evaluation(), guides, device, progress)
+    return _report(rows, Path(output), evaluator, progress)
 
 
-def _report(rows: list[Row], output: Path, evaluator: Evaluator | None, notes: list[str]) -> Comparison:
-    names = [row.name for row in rows]
-    for place, row in enumerate(rows, 1):
-        row.name += f" ({place})" * (names.count(row.name) > 1)  # files in different folders may share a name
-    if evaluator:
-        for row in rows:
-            row.scores, row.incoherence = evaluator.score(row.run), _incoherence(row, evaluator)
-        said = [row.scores.notes for row in rows if row.scores]
-        for row, own in zip(rows, said, strict=True):
-            notes += [note if all(note in others for others in said) else f"{row.name}: {note}" for note in own]
-        judges = [f"; classes judged by {row.scores.judge}" for row in rows if row.scores and row.scores.judge]
-        counts = f"{len(rows[0].run):,} images a variant against {len(evaluator.reference):,} real ones"
-        notes = [f"{counts}, on {evaluator.network_name}{''.join(judges[:1])}.", table.LEGEND, *notes]
-    comparison = Comparison(rows, evaluator.reference.name if evaluator else None, list(dict.fromkeys(notes)))
-    processes.on_main(lambda: _write(comparison, output))
+def _report(rows: list[Row], output: Path, evaluator: Evaluator | None, progress: Progress) -> Comparison:
+    comparison = score_comparison(rows, evaluator, progress)
+    processes.on_main(lambda: write_report(comparison, output))
     return comparison
 
 
-def _write(comparison: Comparison, output: Path) -> None:
-    files = {
-        "results.json": json.dumps(comparison.to_dict(), indent=2) + "\n",
-        "results.csv": "\ufeff" + table.as_csv(comparison),  # Excel reads UTF-8 only after this mark
-        "results.md": table.as_markdown(comparison),
-        "results.tex": table.as_latex(comparison),
-        "report.html": page.render(comparison),
-    }
-    with sole_writer(output):
-        for name, text in files.items():
-            write_text(output / name, text)
+def _plan_rows(
+    settings: Settings, vary: Sequence[str] | NamedRows, progress: Progress
+) -> list[tuple[str, Plan | ImageSet]]:
+    """Each row's name, and its plan or its images. Variants that would draw the same images are one row."""
+    planner = _Planner(progress)
+    if isinstance(vary, Mapping):
+        listed = list_named_rows(settings, vary, planner.identity)
+    else:
+        listed = [*list_variants(settings, [vary] if isinstance(vary, str) else vary, planner.identity)]
+    entries: dict[object, tuple[str, Plan | ImageSet]] = {}
+    for place, row in enumerate(listed):
+        if isinstance(row, Source):
+            entries[place] = row.name, open_images(row.images)
+        else:
+            plan = planner.plan(row.settings)
+            entries.setdefault(plan.identity, (row.name, plan))
+    if len(entries) < 2:
+        raise RepgError("There is nothing to compare: all the rows are one. Give a strength, --vary or another row.")
+    names = numbered_where_equal([name for name, _ in entries.values()])
+    return [(name, entry) for name, (_, entry) in zip(names, entries.values(), strict=True)]
 
 
-def _incoherence(row: Row, evaluator: Evaluator) -> dict[float, Estimate]:
-    """Definition 4.1, as the distance between the predicted x0 at each traced step and the reference."""
-    traces = [trace for seed in row.run.seeds[:TRACED_SEEDS] if (trace := read_trace(row.run.folder, seed)) is not None]
-    if len(traces) < 4:
-        return {}
-    frames, steps = np.stack(traces, axis=1), row.run.settings.get("steps", 0)
-    images = ImageArray(np.concatenate(list(frames)), name="predicted x0")
-    kept = trace_frames(steps) if len(trace_frames(steps)) == len(frames) else range(len(frames))
-    times = [(step + 1) / (kept[-1] + 1) for step in kept]
-    return dict(zip(times, evaluator.kid_of_parts(images, len(frames)), strict=True))
+def _sample_rows(entries: list[tuple[str, Plan | ImageSet]], output: Path, progress: Progress) -> list[Row]:
+    models = _LastModel()
+
+    def sampled(name: str, plan: Plan) -> ImageSet:
+        folder = _run_folder(output, name, plan)
+        return carry_out(plan, folder, partial(models.load, plan), partial(_prefixed, progress, name))
+
+    return [Row(name, sampled(name, entry) if isinstance(entry, Plan) else entry) for name, entry in entries]
+
+
+def _source_names(sources: Sequence[object], sets: Sequence[ImageSet]) -> list[str]:
+    """Their own names; or, for files that share one, the ends of their paths."""
+    names = [images.name for images in sets]
+    paths = [
+        os.path.abspath(source) if isinstance(source, str | os.PathLike) and names.count(name) > 1 else name
+        for source, name in zip(sources, names, strict=True)
+    ]
+    return short_names(paths)
 
 
 def _run_folder(output: Path, name: str, plan: Plan) -> Path:
@@ -157,6 +146,24 @@ def _image_size(plan: Plan) -> set[tuple[int, int]]:
 
 def _prefixed(progress: Progress, name: str, task: str, done: int, total: int) -> None:
     progress(f"{task} {name}", done, total)
+
+
+class _Planner:
+    """Naming rows asks for some plans several times, and making one may mean building a bank."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._plans: dict[object, Plan] = {}
+
+    def plan(self, settings: Settings) -> Plan:
+        values = [getattr(settings, field.name) for field in fields(settings)]
+        key = tuple(value if isinstance(value, str | int | float | tuple) else id(value) for value in values)
+        if key not in self._plans:
+            self._plans[key] = make_plan(settings, self._progress)
+        return self._plans[key]
+
+    def identity(self, settings: Settings) -> str:
+        return self.plan(settings).identity
 
 
 class _LastModel:

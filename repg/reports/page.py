@@ -1,68 +1,43 @@
 """report.html: one offline file, whose size does not grow with the number of images."""
 
-import base64
-import io
+from itertools import groupby
 from pathlib import Path
 
 import jinja2
-import numpy as np
-from PIL import Image
 
-from ..imaging.pictures import grid
-from ..labels.classes import synonyms
-from ..sources import Run
-from ..sources.run_folder import read_trace
-from .plots import incoherence_plot, strength_plot
+from ..sources.base import SMALL_IMAGE
+from .cells import cell
+from .pictures import pictures, strips
+from .plots import incoherence_plot, score_plot
 from .results import Comparison
-from .table import comparison_rows
+from .table import seconds_text
 
-_PAIRS, _STRIPS, _PICTURE_BUDGET, _SIDE = 12, 3, 120, 320
+_TEMPLATES = Path(__file__).with_name("templates")
 
 
 def render(comparison: Comparison) -> str:
-    rows = comparison.rows
-    baseline = rows[0].run
-    shown = range(min(len(baseline), _PAIRS, max(2, _PICTURE_BUDGET // len(rows))))
-    traced = [
-        seed for seed in baseline.seeds[:_STRIPS] if all(read_trace(row.run.folder, seed) is not None for row in rows)
-    ]
-    template = jinja2.Environment(autoescape=True).from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
-    return template.render(
+    baseline, *others = rows = comparison.rows
+    paired = [row for row in others if row.is_paired_with(baseline)]
+    tables = {network: list(group) for network, group in groupby(comparison.columns, lambda column: column.network)}
+    tables.setdefault(None, [])  # the times go in the table of scores that belong to no network
+    longest_side = max(max(size) for row in rows for size in row.sizes)
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    return environment.get_template("page.html").render(
         comparison=comparison,
-        table=comparison_rows(comparison),
-        strength_plot=_svg(strength_plot(comparison)),
-        incoherence_plot=_svg(incoherence_plot(comparison)),
-        captions=[_caption(baseline, index) for index in shown],
-        pictures=[[_embedded(row.run.read(index), _SIDE) for index in shown] for row in rows],
-        strips={
-            seed: [_strip(row.run, seed) for row in rows]
-            for seed in traced[: max(1, _PICTURE_BUDGET // (8 * len(rows)))]
-        },
-        blocky=max(baseline.read(0).size) <= 64,
+        recommended=comparison.recommended,
+        models=list(dict.fromkeys(row.settings["model"] for row in rows if row.run)),
+        tables=tables,
+        cell=cell,
+        seconds_text=seconds_text,
+        glossary={column.title: column for column in comparison.columns}.values(),
+        score_plot=score_plot(comparison),
+        incoherence_plot=incoherence_plot(comparison),
+        paired=paired,
+        unpaired=[row for row in others if row not in paired],
+        pictures=pictures(rows),
+        strips=strips([baseline, *paired]),
+        latent=any(row.settings.keys() & {"latent", "decoder"} for row in (baseline, *paired)),
+        image_scale="blocky" if longest_side <= SMALL_IMAGE else "large" if longest_side >= 256 else "",
     )
-
-
-def _caption(run: Run, index: int) -> str:
-    return f"seed {run.seeds[index]}" + (
-        f", {synonyms(run.labels.classes[run.labels.indexes[index]])[0]}" if run.labels else ""
-    )
-
-
-def _strip(run: Run, seed: int) -> str:
-    return _embedded(grid([list(np.asarray(read_trace(run.folder, seed)))]), 1024)
-
-
-def _embedded(image: Image.Image, side: int) -> str:
-    lossless = image.height <= 64  # JPEG would blur exactly what a reader looks for in tiny images
-    image.thumbnail((side, side))
-    file = io.BytesIO()
-    image.save(file, "PNG" if lossless else "JPEG", quality=88)
-    return _data_url("png" if lossless else "jpeg", file.getvalue())
-
-
-def _svg(plot: bytes | None) -> str | None:
-    return None if plot is None else _data_url("svg+xml", plot)
-
-
-def _data_url(kind: str, data: bytes) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"

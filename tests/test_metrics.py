@@ -156,6 +156,12 @@ def test_class_metrics():
     )
 
 
+def test_colour_cast_claims_no_precision_from_one_image_a_class():
+    colours, labels = features(20, width=3), torch.arange(20) % 10
+    assert colour_cast(colours[:10], labels[:10], colours, labels).error is None
+    assert colour_cast(colours + 1, labels, colours, labels).error > 0
+
+
 def test_subject_kept_counts_only_the_clearer_half():
     labels = torch.arange(400) % 2
     judge = Judge(torch.eye(32)[labels] * 9 + features(400), labels)

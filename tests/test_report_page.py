@@ -100,11 +100,7 @@ def test_every_shape_is_readable(visit, shape, screen):
     )
     assert page.locator(".gallery").count() == (shape == "another tool")
 
-    first_score = page.locator("tbody td").first.bounding_box()
-    assert first_score["x"] + first_score["width"] <= width
-    hidden = page.locator(".wide").first.evaluate("table => (table.scrollLeft = 9999, table.scrollLeft)")
-    assert screen == "phone" or not hidden
-    assert page.locator("tbody th").first.bounding_box()["x"] >= 0
+    assert page.locator(".wide").evaluate_all("tables => tables.every(t => t.scrollWidth <= t.clientWidth)")
 
 
 def test_scores_are_explained_and_real_differences_stand_out(visit):

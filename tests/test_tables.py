@@ -69,7 +69,8 @@ def test_of_rows_that_steer_alike_the_nearest_wins(judge):
 
 
 def test_accuracy_decides_for_refining_only_if_distance_does_not(judge):
-    assert judge(plain=(5, 0.05), refine=(5.1, 0.6))[0] == "refine"
+    best, verdict = judge(plain=(5, 0.05), refine=(5.1, 0.6))
+    assert best == "refine" and "so accuracy decides" in verdict
     best, verdict = judge(plain=(5, 0.05), refine=(7, 0.6))
     assert best == "plain" and "Accuracy % from 5.0 to 60.0" in verdict
 
@@ -77,6 +78,17 @@ def test_accuracy_decides_for_refining_only_if_distance_does_not(judge):
 def test_too_few_images_give_no_recommendation(judge):
     for best, verdict in (judge(plain=5, refine=1, count=6), judge(plain=5, refine=4.5, kid_error=1)):
         assert best is None and "too few to tell" in verdict
+
+
+def test_contrast_that_goes_from_washed_out_to_burnt_is_no_gain(runs):
+    def verdict(contrast):
+        rows = {"plain": 0.5, "steer": contrast}
+        return made_up_comparison(
+            {name: (runs[name], {"kid": (5, 0.1), "contrast": (value, 0.01)}) for name, value in rows.items()}
+        ).verdict
+
+    for contrast, opening in {0.9: "Better", 1.01: "Better", 1.3: "Changed", 1.9: "Worse"}.items():
+        assert f"{opening} beyond noise: Contrast from 0.50 to {contrast:.2f}" in verdict(contrast)
 
 
 def test_a_network_that_guided_never_decides(judge, runs):

@@ -54,6 +54,8 @@ def colour_cast(colours: Tensor, labels: Tensor, reference: Tensor, reference_la
     """How far each class's mean colour is from the real class's: the root mean square, in levels of 255."""
     offsets = (_class_means(colours, labels)[labels] - _class_means(reference, reference_labels)[labels]).double()
     value = offsets.square().mean().sqrt().item()
+    if (labels.bincount()[labels] == 1).float().mean() > 0.5:  # classes of one image show nothing of the noise
+        return Estimate(value)
     residuals = colours - _class_means(colours, labels)[labels]
     return Estimate(value, ((offsets * residuals).mean(1) / max(value, 1e-9)).numpy())
 

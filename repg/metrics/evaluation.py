@@ -79,7 +79,7 @@ class Evaluator:
         judged = matches is not None or (as_row and labels is None and has_classes(self.reference.labels))
         if note and not judged and self.evaluation.judge:
             raise RepgError(f"{note} Use class folders on both sides, or leave --judge out.")
-        if note and matches is None and note not in self._said:
+        if note and matches is None and self.reference.images and note not in self._said:
             self._said.add(note)
             log.info(note)
         _ = [scorer.network for scorer in self.scorers], judged and self.judge and self.judge.network

@@ -35,7 +35,10 @@ def cell(column: Column, row: Row, baseline: Row) -> Cell:
 def _outcome(column: Column, value: float, difference: Difference) -> Outcome:
     if difference.within_noise:
         return "noise"
-    gain = column.merit(value) - column.merit(value - difference.value)
-    if abs(gain) <= difference.margin:  # such as a step from below 1 to as far above it
+    start = value - difference.value
+    gain = column.merit(value) - column.merit(start)
+    crosses_one = column.better == "nearer 1" and (value - 1) * (start - 1) < 0
+    overshoots = crosses_one and abs(value - 1) > difference.margin and gain > 0  # as from washed out to burnt
+    if overshoots or abs(gain) <= difference.margin:
         return "differs"
     return "better" if gain > 0 else "worse"

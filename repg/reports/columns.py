@@ -29,6 +29,11 @@ class Column:
         return f"{self.title} ({self.qualifier})" if self.qualifier else self.title
 
     @property
+    def in_prose(self) -> str:
+        name = self.title.removesuffix(" x1000").removesuffix(" %")
+        return (name if name.isupper() else name.lower()) + f" on {self.qualifier}" * bool(self.qualifier)
+
+    @property
     def arrow(self) -> str:
         return _ARROWS[self.better]
 

@@ -1,7 +1,5 @@
 """results.tex: a table to paste into a paper."""
 
-from itertools import groupby
-
 from .cells import cell
 from .columns import Column
 from .results import Comparison
@@ -27,17 +25,14 @@ _MARKS = (
 
 
 def as_latex(comparison: Comparison) -> str:
-    """The networks' scores side by side, and the rest below them, since one line of both would not fit a page."""
-    by_network = [column for column in comparison.columns if column.network]
-    others = [column for column in comparison.columns if not column.network]
-    panels = [_tabular(comparison.rows, by_network, timed=False)] if by_network else []
-    panels.append(_tabular(comparison.rows, others, timed=True))
-    nearness = [f"{column.heading}: {column.meaning}" for column in others if column.key == "nearness"]
-    caption = [_escaped(comparison.summary), _MARKS, *map(_escaped, nearness + comparison.caveats)]
+    panels = [_tabular(comparison.rows, network, columns) for network, columns in comparison.panels.items()]
+    nearness = [f"{column.heading}: {column.meaning}" for column in comparison.columns if column.key == "nearness"]
+    marks = [_MARKS] if comparison.columns else []
+    caption = [_escaped(comparison.summary), *marks, *map(_escaped, nearness + comparison.caveats)]
     lines = [
         r"% Needs \usepackage{booktabs,graphicx}",
         r"\begin{table}",
-        r"\centering\small",
+        r"\centering\small\setlength{\tabcolsep}{5pt}",
         r"\caption{" + "\n".join(caption) + "}",
         *(f"\\par\\medskip\n{panel}" for panel in panels),
         r"\end{table}",
@@ -45,16 +40,16 @@ def as_latex(comparison: Comparison) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _tabular(rows: list[Row], columns: list[Column], timed: bool) -> str:
+def _tabular(rows: list[Row], network: str | None, columns: list[Column]) -> str:
     table = [["Variant", *(_escaped(row.name) for row in rows)]]
     table += [[_heading(column), *_cells(column, rows)] for column in columns]
-    table += [["s/image", *map(seconds_text, rows)]] if timed else []
+    table += [] if network else [["s/image", *map(seconds_text, rows)]]
     heading, *body = [" & ".join(line) + r" \\" for line in zip(*table, strict=True)]
     lines = [
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",  # shrinks, and never enlarges
         r"\begin{tabular}{l" + "r" * (len(table) - 1) + "}",
         r"\toprule",
-        *_network_headings(columns),
+        *(_spanning(network, len(columns)) if network else ()),
         heading,
         r"\midrule",
         *body,
@@ -64,15 +59,8 @@ def _tabular(rows: list[Row], columns: list[Column], timed: bool) -> str:
     return "\n".join(lines)
 
 
-def _network_headings(columns: list[Column]) -> list[str]:
-    titles, rules, start = [], [], 2
-    for network, group in groupby(columns, key=lambda column: column.network):
-        span = len(list(group))
-        if network:
-            titles.append(rf"\multicolumn{{{span}}}{{c}}{{{_escaped(network)}}}")
-            rules.append(rf"\cmidrule(lr){{{start}-{start + span - 1}}}")
-        start += span
-    return [" & " + " & ".join(titles) + r" \\", " ".join(rules)] if titles else []
+def _spanning(title: str, span: int) -> list[str]:
+    return [rf" & \multicolumn{{{span}}}{{c}}{{{_escaped(title)}}} \\", rf"\cmidrule(l){{2-{span + 1}}}"]
 
 
 def _heading(column: Column) -> str:

@@ -1,6 +1,5 @@
 """report.html: one offline file, whose size does not grow with the number of images."""
 
-from itertools import groupby
 from pathlib import Path
 
 import jinja2
@@ -18,8 +17,6 @@ _TEMPLATES = Path(__file__).with_name("templates")
 def render(comparison: Comparison) -> str:
     baseline, *others = rows = comparison.rows
     paired = [row for row in others if row.is_paired_with(baseline)]
-    tables = {network: list(group) for network, group in groupby(comparison.columns, lambda column: column.network)}
-    tables.setdefault(None, [])  # the times go in the table of scores that belong to no network
     longest_side = max(max(size) for row in rows for size in row.sizes)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES), autoescape=True, undefined=jinja2.StrictUndefined
@@ -28,7 +25,6 @@ def render(comparison: Comparison) -> str:
         comparison=comparison,
         recommended=comparison.recommended,
         models=list(dict.fromkeys(row.settings["model"] for row in rows if row.run)),
-        tables=tables,
         cell=cell,
         seconds_text=seconds_text,
         glossary={column.title: column for column in comparison.columns}.values(),

@@ -28,6 +28,12 @@ class Comparison:
         return [column for column in possible if any(row.estimate(column.key) for row in self.rows)]
 
     @property
+    def panels(self) -> dict[str | None, list[Column]]:
+        """The columns of each network, and then the rest: all of them side by side would not fit a page."""
+        networks = dict.fromkeys(column.network for column in self.columns if column.network)
+        return {name: [column for column in self.columns if column.network == name] for name in (*networks, None)}
+
+    @property
     def recommended(self) -> Row | None:
         return decide(self.rows, self.columns).recommended
 

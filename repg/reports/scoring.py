@@ -24,10 +24,7 @@ def score_comparison(given: list[Row], evaluator: Evaluator | None, progress: Pr
         row.scores = evaluator.score(row.images, baseline.images if has_twin else None)
         if row.run and evaluator.reference.images:
             row.incoherence = incoherence(row.run, evaluator.scorers[0])
-    said = [row.scores.notes for row in rows if row.scores]
-    for row, own in zip(rows, said, strict=True):
-        notes += [note if all(note in others for others in said) else f"{row.name}: {note}" for note in own]
-    return Comparison(rows, evaluator.reference.name, list(dict.fromkeys(notes)))
+    return Comparison(rows, evaluator.reference.name, notes + _merged_notes(rows))
 
 
 def prepare_rows(rows: list[Row], evaluator: Evaluator) -> None:
@@ -44,3 +41,12 @@ def check_one_size(sizes_by_row: Sequence[set[tuple[int, int]]]) -> None:
     if len(sizes) > 1:
         listed = " and ".join(f"{width}x{height}" for width, height in sizes[:2])
         raise RepgError(f"The rows' image sizes differ ({listed}), which moves every score. Compare rows of one size.")
+
+
+def _merged_notes(rows: list[Row]) -> list[str]:
+    """Each once, after the names of its rows unless it holds for all."""
+    owners: dict[str, list[str]] = {}
+    for row in rows:
+        for note in row.scores.notes if row.scores else ():
+            owners.setdefault(note, []).append(row.name)
+    return [note if len(names) == len(rows) else f"{'; '.join(names)}: {note}" for note, names in owners.items()]

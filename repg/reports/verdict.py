@@ -8,8 +8,10 @@ from .rows import Row
 
 _LEAST_IMAGES = 10  # below this the intervals themselves are guesses
 _PLENTY_OF_IMAGES = 1000
+_MOST_NAMED = 3
 _LARGE_GAIN = 0.2  # as a share of the baseline's score
 _MENTIONED = ("kid", "precision", "recall", "accuracy", "variety", "contrast", "colour_cast")
+_OPENINGS = {"better": "Better", "worse": "Worse", "differs": "Changed"}
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,13 @@ class _Contest:
             if winners := [row for row in eligible if self._beats(row, self.baseline, goal)]:
                 return self._choose(winners, goal)
             eligible = [row for row in eligible if not self._beats(self.baseline, row, goal)]
-        reason = f"No variant's {self.goals[0].heading} is better than {self.baseline.name}'s by more than noise"
+        reason = self._no_winner()
         if self.count < _PLENTY_OF_IMAGES and any(map(self._may_gain_much, self.candidates)):
             return Verdict(None, f"No recommendation. {reason}, but {self.too_few}{self.largest_effects()}")
         return Verdict(self.baseline, f"Recommended: {self.baseline.name}. {reason}.{self.largest_effects()}")
 
     def largest_effects(self) -> str:
-        row = max(self.candidates, key=lambda row: len(self._changes(row, "better") + self._changes(row, "worse")))
+        row = max(self.candidates, key=lambda row: sum(len(self._changes(row, outcome)) for outcome in _OPENINGS))
         effects = self._effects(row)
         return effects and f" The variant that changes most is {row.name}.{effects}"
 
@@ -73,16 +75,21 @@ class _Contest:
         best = max(level, key=lambda row: _merit(row, self.distance))
         for control in self.controls:
             if not self._beats(best, control, goal):
-                reason = f"{best.name} has the best {goal.heading}, but does not beat {control.name} beyond noise."
+                reason = f"{best.name} has the best {goal.in_prose}, but does not beat {control.name} beyond noise."
                 return Verdict(None, f"No recommendation: {reason}{self._effects(best)}")
         text = f"Recommended: {best.name}. " + "The aim is to steer. " * self.steering
-        text += f"Its {goal.heading} is better than {self.baseline.name}'s by more than noise.{self._effects(best)}"
+        if goal is not self.goals[0]:
+            text += f"{self._no_winner()}, so {goal.in_prose} decides. "
+        text += f"Its {goal.in_prose} is better than {self.baseline.name}'s by more than noise.{self._effects(best)}"
         rivals = [row for row in self.candidates if row is not best and row.estimate(goal.key)]
         if ties := [row.name for row in rivals if not self._beats(best, row, goal)]:
-            text += (
-                f" Within noise of it: {'; '.join(ties[:3])}" + f", and {len(ties) - 3} more" * (len(ties) > 3) + "."
-            )
+            named = ties if len(ties) <= _MOST_NAMED else [*ties[:_MOST_NAMED], f"{len(ties) - _MOST_NAMED} more"]
+            text += f" Within noise of it: {'; '.join(named)}."
         return Verdict(best, text)
+
+    def _no_winner(self) -> str:
+        text = f"No variant's {self.goals[0].in_prose} is better than {self.baseline.name}'s by more than noise"
+        return text + f" (allowing for {len(self.candidates)} tries)" * (len(self.candidates) > 1)
 
     def _beats(self, row: Row, rival: Row, goal: Column) -> bool:
         difference = row.against(rival, goal.key, len(self.candidates))
@@ -99,16 +106,16 @@ class _Contest:
 
     def _effects(self, row: Row) -> str:
         text = ""
-        for outcome in ("better", "worse"):
+        for outcome, opening in _OPENINGS.items():
             if changes := self._changes(row, outcome):
-                text += f" {outcome.capitalize()} beyond noise: {', '.join(changes)}."
+                text += f" {opening} beyond noise: {', '.join(changes)}."
         if not row.steers and (kept := row.estimate("subject_kept")):
             text += f" It keeps {kept.value:.0%} of clear subjects."
         return text
 
     def _changes(self, row: Row, outcome: str) -> list[str]:
         cells = [(c, cell(c, self.baseline, self.baseline), cell(c, row, self.baseline)) for c in self.mentioned]
-        return [f"{c.heading} from {old.value} to {new.value}" for c, old, new in cells if new.outcome == outcome]
+        return [f"{c.title} from {old.value} to {new.value}" for c, old, new in cells if new.outcome == outcome]
 
 
 def _merit(row: Row, column: Column) -> float:

@@ -6,12 +6,16 @@ from typing import Any
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..repg.guidance import recipe_for
-from ..repg.settings.run import Settings
-from ..repg.system.errors import RepgError
+from ..repg.banks.choice import BankMaker
+from ..repg.guidance.defaults import settle, target_classes
+from ..repg.guidance.masks import read_mask
+from ..repg.guidance.rules import rule_named
+from ..repg.settings.guidance import AIMS, LOSSES, Guidance
 from .latent_decoders import DECODERS, choose_decoder
 from .sampler_hook import SamplerHook, check_guidable
 from .wires import PROTOTYPES, Prototypes
+
+_AUTO = "auto"
 
 
 def _schema(node: type, title: str, description: str, more: list[Any]) -> io.Schema:
@@ -23,8 +27,8 @@ def _schema(node: type, title: str, description: str, more: list[Any]) -> io.Sch
         ),
         io.Combo.Input(
             "aim",
-            options=["refine", "steer"],
-            tooltip="refine mends a subject that the prompt names. steer supplies it.",
+            options=[_AUTO, *AIMS],
+            tooltip="resemble looks like your photos, refine mends the prompt's subject, steer supplies a class.",
         ),
         io.Float.Input(
             "strength",
@@ -56,7 +60,6 @@ class RepGGuidance(io.ComfyNode):
 class RepGGuidanceAdvanced(RepGGuidance):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        recipe = recipe_for(Settings(), "refine")
         more = [
             io.Float.Input(
                 "start_percent", default=0.0, min=0.0, max=1.0, step=0.01, tooltip="Guide no earlier than this."
@@ -64,12 +67,10 @@ class RepGGuidanceAdvanced(RepGGuidance):
             io.Float.Input(
                 "end_percent", default=1.0, min=0.0, max=1.0, step=0.01, tooltip="Guide no later than this."
             ),
-            io.Combo.Input(
-                "loss", options=["contrastive", "cosine"], tooltip="contrastive also moves away from other classes."
-            ),
+            io.Combo.Input("loss", options=list(LOSSES), tooltip="contrastive also moves away from other classes."),
             io.Float.Input(
                 "temperature",
-                default=recipe.temperature,
+                default=rule_named(None).defaults("refine")["temperature"],
                 min=0.01,
                 max=10.0,
                 step=0.01,
@@ -82,6 +83,15 @@ class RepGGuidanceAdvanced(RepGGuidance):
             ),
             io.Mask.Input("mask", optional=True, tooltip="Guide only where it is white."),
             PROTOTYPES.Input("negative", optional=True, tooltip="Prototypes to move away from."),
+            io.Float.Input(
+                "colour",
+                default=1.0,
+                min=0.0,
+                max=1.0,
+                step=0.05,
+                optional=True,
+                tooltip="How much of the prototypes' colour and contrast steer and resemble take.",
+            ),
         ]
         return _schema(
             cls, "RepG Guidance (Advanced)", "RepG Guidance, with timing, loss, decoder, mask and negatives.", more
@@ -102,19 +112,27 @@ def _guided(
     decoder: str = "auto",
     mask: Tensor | None = None,
     negative: Prototypes | None = None,
+    colour: float | None = None,
 ) -> Any:
     if strength == 0:
         return model
     check_guidable(model)
-    if mask is not None and not mask.any():
-        raise RepgError("The mask is empty, so nothing would be guided. Paint it, or disconnect it.")
-    target, recipe = prototypes.target(class_name), recipe_for(Settings(loss=loss, temperature=temperature), aim)
+    target = prototypes.target(class_name)
+    wanted = Guidance(
+        prototypes=prototypes.bank,
+        classes=(target,) if target else (),
+        aim=None if aim == _AUTO else aim,
+        loss=loss,
+        temperature=temperature,
+        colour=colour,
+        mask=None if mask is None else read_mask(mask),
+        negatives=negative and negative.to_suit(prototypes),
+    )
+    wanted = settle(wanted, BankMaker(wanted), conditioned=getattr(model.model, "classes", True) != ())
+    target_classes(wanted)  # a wrong name is this node's mistake, not the sampler's
     return SamplerHook(
-        prototypes,
-        None if target is None else prototypes.bank.class_list.select([target]),
-        replace(recipe, strength=recipe.strength * strength),
+        replace(wanted, strength=(wanted.strength or 0) * strength),
+        prototypes.encoder,
         choose_decoder(model.get_model_object("latent_format"), vae, decoder),
         (start_percent, end_percent),
-        mask,
-        negative.bank if negative else None,
     ).attach(model)

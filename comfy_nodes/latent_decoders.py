@@ -18,11 +18,11 @@ from . import folders, host
 
 DECODERS = ("auto", "fitted", "preview", "full")
 
-Lender = Callable[[], AbstractContextManager[Decoder]]
+DecoderFactory = Callable[[], AbstractContextManager[Decoder]]
 """Readies a decoder for one sampling run."""
 
 
-def choose_decoder(latent_format: Any, vae: Any, name: str) -> Lender:
+def choose_decoder(latent_format: Any, vae: Any, name: str) -> DecoderFactory:
     if latent_format.latent_channels == 3 and getattr(latent_format, "spacial_downscale_ratio", 8) == 1:
         return lambda: nullcontext(PIXELS)
     if name == "preview" or (name == "auto" and vae is None):

@@ -13,11 +13,12 @@ from comfy.model_patcher import ModelPatcher
 from comfy_api.latest import io
 from torch import Tensor, nn
 
-from ..repg.labels.classes import ClassList
+from ..repg.labels.classes import EVERY_CLASS, ClassList
 from ..repg.models import Model, find_model
-from ..repg.models.catalogue import NAMES
+from ..repg.settings.run import MODEL_NAMES
 from ..repg.system.errors import RepgError
 from . import folders, host
+from .sampler_hook import turns
 
 _LABEL = "repg_label"
 
@@ -31,19 +32,18 @@ class _Pixels(comfy.latent_formats.LatentFormat):
 
 class _NoisePredictor(nn.Module):
     dtype = torch.float32  # of its input; the model casts to its own
+    sigma = 1.0  # of the present call
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.model, self.network = model, model.network  # as a child, ComfyUI can move and free it
+        self.model, self.network = model, model.denoiser.network  # type: ignore[attr-defined]  # as a child, ComfyUI can move and free it
 
     def forward(self, x: Tensor, timesteps: Tensor, y: Tensor | None = None, **unused: Any) -> Tensor:
         if x.shape[1:] != self.model.shape:
             side = round(self.model.pixels**0.5)
             raise RepgError(f"This model draws {side}x{side} images. Use the latent from RepG Load Model.")
-        timestep = int(timesteps[0])
-        abar = float(self.model.alphas_cumprod[timestep])
-        x0 = self.model(x, timestep, None if y is None else y.long()).x0
-        return (x - abar**0.5 * x0) / (1 - abar) ** 0.5
+        x = x * (1 + self.sigma**2) ** 0.5
+        return (x - self.model(x, self.sigma, None if y is None else y.long())) / self.sigma
 
 
 class RepGModel(comfy.model_base.BaseModel):
@@ -55,14 +55,19 @@ class RepGModel(comfy.model_base.BaseModel):
         super().__init__(config)
         self.diffusion_model, self.classes, self.null_label = _NoisePredictor(model), classes, model.null_label
         # ComfyUI's own "linear" schedule is a different one.
-        self.model_sampling.set_sigmas(torch.from_numpy(1 / model.alphas_cumprod - 1).sqrt())
+        self.model_sampling.set_sigmas(torch.from_numpy(model.sigmas.copy()))
+
+    def _apply_model(self, x: Tensor, sigma: Tensor, *args: Any, **conditions: Any) -> Tensor:
+        self.diffusion_model.sigma = float(sigma[0])  # ComfyUI would round it to a timestep
+        return super()._apply_model(x, sigma, *args, **conditions)
 
     def extra_conds(self, **given: Any) -> dict[str, Any]:
         if not self.classes:
             return {}
         if given.get(_LABEL) is None:
             raise RepgError("This model is conditioned on a class, not on text. Use RepG Class Conditioning.")
-        return {"y": comfy.conds.CONDRegular(torch.tensor(given[_LABEL]))}
+        labels = [given[_LABEL][turn % len(given[_LABEL])] for turn in turns(given.get("seed"), len(given["noise"]))]
+        return {"y": comfy.conds.CONDRegular(torch.tensor(labels))}
 
 
 class RepGLoadModel(io.ComfyNode):
@@ -76,7 +81,7 @@ class RepGLoadModel(io.ComfyNode):
             inputs=[
                 io.Combo.Input(
                     "name",
-                    options=[*NAMES, *folders.denoisers()],
+                    options=[*MODEL_NAMES, *folders.denoisers()],
                     tooltip="Downloaded on first use, or in models/repg/denoisers.",
                 ),
                 io.Int.Input("batch_size", default=4, min=1, max=4096, tooltip="The images in the empty latent."),
@@ -91,13 +96,15 @@ class RepGLoadModel(io.ComfyNode):
     @classmethod
     def execute(cls, name: str, batch_size: int) -> io.NodeOutput:
         with folders.kept_inside():
-            card = find_model(name if name in NAMES else str(folders.pick(name, folders.denoisers(), "models/repg")))
+            card = find_model(
+                name if name in MODEL_NAMES else str(folders.pick(name, folders.denoisers(), "models/repg"))
+            )
             if card.takes_prompts:
                 raise RepgError(f"{name} is a text-to-image pipeline. Load it with ComfyUI's own checkpoint loader.")
             model = card.load(host.hardware())
         weights = model.vae.network.to("cpu").state_dict() if model.vae else {"pixel_space_vae": torch.tensor(1.0)}
         offload = model_management.unet_offload_device()
-        patcher = ModelPatcher(RepGModel(model, card.classes).to(offload), model.hardware.device, offload)
+        patcher = ModelPatcher(RepGModel(model, card.classes).to(offload), host.hardware().device, offload)
         return io.NodeOutput(patcher, comfy.sd.VAE(sd=weights), {"samples": torch.zeros(batch_size, *model.shape)})
 
 
@@ -134,6 +141,6 @@ class RepGClassConditioning(io.ComfyNode):
             raise RepgError(
                 "This model is unconditional. Leave the class blank here, and give it to RepG Guidance with aim steer."
             )
-        labels = ClassList(own.classes, "the model").select([class_name.strip() or "all"])
+        labels = ClassList(own.classes, "the model").select([class_name.strip() or EVERY_CLASS])
         negative = labels if own.null_label is None else [own.null_label]
         return io.NodeOutput(*([[torch.zeros(1, 1, 1), {_LABEL: side}]] for side in (labels, negative)))

@@ -1,6 +1,7 @@
 """Nodes that build, combine, load, save and preview banks."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,12 @@ from torch import Tensor
 
 from ..repg.banks.bank import load_bank
 from ..repg.banks.build import build_bank
-from ..repg.banks.combining import combine_banks
+from ..repg.banks.combining import join
 from ..repg.banks.from_text import bank_from_text
 from ..repg.banks.inspection import contact_sheet, describe_bank
 from ..repg.encoders import ENCODER_NAMES
 from ..repg.imaging.pictures import text_card
-from ..repg.settings.run import DEFAULT_K, DEFAULT_SELECTION, SELECTIONS
+from ..repg.settings.guidance import DEFAULT_K, DEFAULT_SELECTION, SELECTIONS
 from ..repg.sources import ImageArray, ImageSet
 from ..repg.system.errors import RepgError
 from ..repg.system.files import content_hash
@@ -52,11 +53,11 @@ def _selection_inputs() -> list[Any]:
     ]
 
 
-def _build(images: ImageSet, k: int, select: str, choice: EncoderChoice | None) -> io.NodeOutput:
+def _build(images: ImageSet, choice: EncoderChoice | None, **options: Any) -> Prototypes:
     choice = choice or EncoderChoice()
     with choice.working(images.is_small) as encoder:
-        bank = build_bank(images, encoder, k=k, select=select, progress=host.progress())
-    return io.NodeOutput(Prototypes(bank, choice.weights))
+        bank = build_bank(images, encoder, progress=host.progress(), **options)
+    return Prototypes(bank, choice.weights, partial(_build, images, **options))
 
 
 class RepGLoadEncoder(io.ComfyNode):
@@ -90,14 +91,26 @@ class RepGPrototypesFromImages(io.ComfyNode):
             io.Image.Input("images", tooltip="Reference images of one subject or style. A few are enough."),
             io.String.Input("class_name", default="reference", tooltip="What to call them, if you combine banks."),
             *_selection_inputs(),
+            io.Mask.Input("masks", optional=True, tooltip="White on the part of each image that matters."),
+            io.String.Input("weights", default="", optional=True, tooltip="How often each is the target: 2,1,1."),
         ]
         return _schema(cls, "Prototypes from Images", "Make one class from a batch of reference images.", inputs)
 
     @classmethod
     def execute(
-        cls, images: Tensor, class_name: str, k: int, select: str, encoder: EncoderChoice | None = None
+        cls,
+        images: Tensor,
+        class_name: str,
+        encoder: EncoderChoice | None = None,
+        weights: str = "",
+        masks: Tensor | None = None,
+        **selection: Any,
     ) -> io.NodeOutput:
-        return _build(ImageArray(host.pixels_of(images), name=class_name.strip() or "reference"), k, select, encoder)
+        photos = ImageArray(host.pixels_of(images), name=class_name.strip() or "reference")
+        parts = None if masks is None else host.pixels_of(masks.reshape(-1, *masks.shape[-2:], 1))
+        return io.NodeOutput(
+            _build(photos, encoder, photo_weights=weights.strip() or None, photo_masks=parts, **selection)
+        )
 
 
 class RepGPrototypesFromFolder(io.ComfyNode):
@@ -118,7 +131,7 @@ class RepGPrototypesFromFolder(io.ComfyNode):
 
     @classmethod
     def execute(cls, folder: str, k: int, select: str, encoder: EncoderChoice | None = None) -> io.NodeOutput:
-        return _build(folders.open_input(folder), k, select, encoder)
+        return io.NodeOutput(_build(folders.open_input(folder), encoder, k=k, select=select))
 
 
 class RepGPrototypesFromText(io.ComfyNode):
@@ -141,13 +154,16 @@ class RepGCombinePrototypes(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         inputs = [
-            PROTOTYPES.Input(name, tooltip="Both banks must come from one encoder.") for name in ("first", "second")
+            PROTOTYPES.Input(name, tooltip="A bank, or prototypes from images, which are embedded to suit it.")
+            for name in ("first", "second")
         ]
         return _schema(cls, "Combine Prototypes", "Join two banks. Classes of the same name become one.", inputs)
 
     @classmethod
     def execute(cls, first: Prototypes, second: Prototypes) -> io.NodeOutput:
-        return io.NodeOutput(replace(first, bank=combine_banks([first.bank, second.bank])))
+        # Images are embedded to suit a finished bank, whichever comes first.
+        lead = second if first.rebuild and not second.rebuild else first
+        return io.NodeOutput(Prototypes(join([first.to_suit(lead), second.to_suit(lead)]), lead.weights))
 
 
 class RepGLoadPrototypes(io.ComfyNode):
@@ -182,14 +198,14 @@ class RepGSavePrototypes(io.ComfyNode):
                 "name", default="my-prototypes", tooltip="If another bank has this name, a number is added."
             ),
             io.Boolean.Input(
-                "thumbnails", default=True, tooltip="Keep small copies of your images in the file, for previews."
+                "thumbnails", default=False, tooltip="Keep small copies of your images in the file, for previews."
             ),
         ]
         return _schema(cls, "Save Prototypes", "Save a bank in models/repg.", inputs, outputs=[], is_output_node=True)
 
     @classmethod
     def execute(cls, prototypes: Prototypes, name: str, thumbnails: bool) -> io.NodeOutput:
-        bank = prototypes.bank if thumbnails else replace(prototypes.bank, thumbnails=None)
+        bank = replace(prototypes.bank, saves_thumbnails=thumbnails)
 
         def holds_another(path: Any) -> bool:
             try:

@@ -1,7 +1,7 @@
 """The guide, inside ComfyUI's sampler."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import comfy.model_sampling
@@ -9,44 +9,39 @@ from comfy import model_management
 from comfy.patcher_extension import WrappersMP
 from torch import Tensor
 
-from ..repg.banks.bank import Bank
-from ..repg.guidance import Guide, Recipe, Targets, seeds_from
-from ..repg.imaging.pictures import check_finite
-from ..repg.imaging.resizing import resize
+from ..repg.guidance import Guide, Trajectory
+from ..repg.guidance.host_seeds import hand_on, seeds_from
+from ..repg.settings.guidance import Guidance
 from ..repg.system.errors import RepgError
-from .latent_decoders import Lender
-from .wires import Prototypes
+from .latent_decoders import DecoderFactory
+from .wires import EncoderChoice
 
 _NOT_IMAGES = ("Audio", "SVD", "SV3D", "Hunyuan3D", "Splat")  # some have latents shaped like a batch of images
 
 
 @dataclass
 class _Run:
-    guide: Guide
-    targets: Targets
+    guided: Trajectory
     sampling: Any
-    window: tuple[float, float]
-    guided_calls: int = 0
+    unconditional: list[Tensor] = field(default_factory=list)  # this call's predictions without the prompt
 
 
 @dataclass(eq=False)
 class SamplerHook:
-    prototypes: Prototypes
-    classes: list[int] | None  # taken in turn by a batch's images
-    recipe: Recipe
-    decoder: Lender
+    wanted: Guidance
+    encoder: EncoderChoice
+    decoder: DecoderFactory
     percents: tuple[float, float] = (0, 1)
-    mask: Tensor | None = None
-    negatives: Bank | None = None
     _run: _Run | None = None
 
     def __deepcopy__(self, memo: object) -> "SamplerHook":
-        return self  # ComfyUI copies model options; both callbacks must go on sharing one hook
+        return self  # ComfyUI copies model options; the callbacks must go on sharing one hook
 
     def attach(self, model: Any) -> Any:
         patched = model.clone()
         patched.add_wrapper_with_key(WrappersMP.OUTER_SAMPLE, "repg", self._around_sampling)
-        patched.set_model_sampler_post_cfg_function(self._after_cfg)
+        patched.add_wrapper_with_key(WrappersMP.PREDICT_NOISE, "repg", self._around_prediction)
+        patched.set_model_sampler_post_cfg_function(self._note_unconditional)
         return patched
 
     def _around_sampling(
@@ -58,54 +53,56 @@ class SamplerHook:
             raise RepgError(
                 f"RepG guides still images, and this {kind} latent is video or audio. Use one frame, or bypass it."
             )
-        if len(sigmas) < 2:
+        if len(sigmas) < 2 or sigmas[0] <= sigmas[-1]:  # nothing to do, or unsampling
             return sample(noise, latent, sampler, sigmas, *args, **kwargs)
         sampling = patcher.get_model_object("model_sampling")  # read now, so that a later shift node counts
-        high, low = (float(sampling.percent_to_sigma(percent)) for percent in self.percents)
-        levels = [_noise_ratio(sampling, sigma) for sigma in sigmas[:-1].tolist() if low <= sigma <= high]
-        if not levels:
-            raise RepgError(
-                "No sampling step lies between RepG's start and end percent. Widen them, or bypass the node."
+        high, low = (_noise_ratio(sampling, float(sampling.percent_to_sigma(percent))) for percent in self.percents)
+        seed = args[3] if len(args) > 3 else kwargs.get("seed")
+        with self.encoder.working() as encoder, self.decoder() as decoder:
+            guide = Guide(**replace(self.wanted, encoder=encoder, decoder=decoder).values())
+            seeds = seeds_from(noise if noise.any() else latent, turns(seed, len(noise)), len(guide.classes or ()))
+            guided = guide.begin(
+                seeds, [_noise_ratio(sampling, sigma) for sigma in sigmas.tolist()], limits=(low, high)
             )
-        with self.prototypes.encoder.working() as encoder, self.decoder() as decoder:
-            guide = Guide(
-                self.prototypes.bank,
-                encoder,
-                self.recipe.reaching(levels),
-                decoder,
-                self.negatives,
-            )
-            classes = self.classes and [self.classes[i % len(self.classes)] for i in range(len(noise))]
-            targets = guide.targets(seeds_from(noise if noise.any() else latent), classes)
-            self._run = run = _Run(guide, targets, sampling, (low, high))
+            self._run = _Run(guided, sampling)
             try:
                 result = sample(noise, latent, sampler, sigmas, *args, **kwargs)
             finally:
                 self._run = None
-        if not run.guided_calls:
-            raise RepgError(
-                "This sampler or guider never let RepG act. Use more steps or another sampler, or bypass the node."
-            )
+        guided.finish()
+        if sigmas[-1]:
+            hand_on(result, seeds)
         return result
 
-    def _after_cfg(self, args: dict[str, Any]) -> Tensor:
-        denoised, sigma, run = args["denoised"], float(args["sigma"].flatten()[0]), self._run
-        if run is None:
-            raise RepgError(
-                "This sampler goes around ComfyUI's sampling wrappers, which RepG needs. Use a stock sampler."
-            )
-        level = _noise_ratio(run.sampling, sigma)
-        if not (run.window[0] <= sigma <= run.window[1] and run.guide.recipe.acts_at(level)):
-            return denoised
+    def _around_prediction(self, predict: Any, x: Tensor, sigmas: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """After the whole guider, since some guiders go on to scale what a CFG hook returns."""
+        run = self._present_run()
+        run.unconditional.clear()
+        denoised, sigma = predict(x, sigmas, *args, **kwargs), float(sigmas.flatten()[0])
         model_management.throw_exception_if_processing_interrupted()
-        x0 = (denoised[:, :, 0] if denoised.ndim == 5 else denoised).float()
-        shift = run.guide.shift(x0.to(run.guide.device), level, run.targets).to(x0.device)
-        if self.mask is not None:
-            mask = resize(self.mask.reshape(-1, 1, *self.mask.shape[-2:]).to(x0), *x0.shape[2:]).clamp(0, 1)
-            shift = shift * mask[[image % len(mask) for image in range(len(x0))]]
-        check_finite(shift)
-        run.guided_calls += 1
-        return denoised + shift.reshape(denoised.shape).to(denoised.dtype)
+        level = _noise_ratio(run.sampling, sigma)
+        scaled = x * (level / sigma if sigma and level < math.inf else 1)  # a flow model's x holds only part of x0
+        x0 = _as_images(denoised)
+        shift = (run.guided(_as_images(scaled), x0, level) - x0).reshape(denoised.shape).to(denoised.dtype)
+        for unconditional in run.unconditional:
+            # CFG++ samplers have kept this tensor, to take their direction from. Unshifted, it would multiply the step.
+            unconditional += shift
+        return denoised + shift
+
+    def _note_unconditional(self, args: dict[str, Any]) -> Tensor:
+        denoised, unconditional = args["denoised"], args["uncond_denoised"]
+        self._present_run().unconditional[:] = [] if unconditional is None else [unconditional]
+        return denoised.clone() if denoised is unconditional else denoised
+
+    def _present_run(self) -> _Run:
+        if self._run is None:
+            raise RepgError("This sampler goes around ComfyUI's sampling wrappers, which RepG needs. Use a stock one.")
+        return self._run
+
+
+def turns(seed: int | None, images: int) -> range:
+    """Each image's place when classes are dealt in turn. The next seed goes on where this batch ends."""
+    return range((seed or 0) * images, ((seed or 0) + 1) * images)
 
 
 def check_guidable(model: Any) -> None:
@@ -115,6 +112,10 @@ def check_guidable(model: Any) -> None:
         raise RepgError(
             f"RepG guides still images, and {names[1]} on {names[0]} makes audio, video or 3D. Bypass the node."
         )
+
+
+def _as_images(latents: Tensor) -> Tensor:
+    return (latents[:, :, 0] if latents.ndim == 5 else latents).float()
 
 
 def _noise_ratio(sampling: Any, sigma: float) -> float:

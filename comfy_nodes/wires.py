@@ -1,6 +1,6 @@
 """What travels between the nodes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -37,6 +37,7 @@ class EncoderChoice:
 class Prototypes:
     bank: Bank
     weights: Path | None = None  # of its encoder, if they are not the published ones
+    rebuild: "Callable[[EncoderChoice], Prototypes] | None" = None  # from its images, with another encoder
 
     @property
     def encoder(self) -> EncoderChoice:
@@ -46,6 +47,11 @@ class Prototypes:
                 f"This bank was built with {spec.name} weights from a file. Connect RepG Load Encoder to its loader."
             )
         return EncoderChoice(spec.name, spec.size, self.weights)
+
+    def to_suit(self, first: "Prototypes") -> Bank:
+        """Its bank, embedded again if that makes it fit the first."""
+        fits = self.bank.encoder == first.bank.encoder
+        return self.bank if fits or self.rebuild is None else self.rebuild(first.encoder).bank
 
     def target(self, name: str) -> str | None:
         """A class input, where blank or "nearest" means no one class."""

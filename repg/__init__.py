@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .banks.bank import Bank, load_bank
     from .banks.build import build_bank
-    from .banks.combining import combine_banks
+    from .banks.choice import combine_banks
     from .banks.from_text import bank_from_text
     from .banks.inspection import contact_sheet, similarity, summarise
     from .encoders import Encoder, load_encoder
+    from .guidance import Guide
     from .metrics.evaluation import evaluate
     from .metrics.scores import Scores
+    from .models import Model
+    from .models.catalogue import load_model
     from .reports.comparison import compare, compare_runs
     from .reports.results import Comparison
     from .runs.sampling_job import sample
@@ -29,12 +32,15 @@ __version__ = "0.1.0"
 _MODULES = {
     "banks.bank": ("Bank", "load_bank"),
     "banks.build": ("build_bank",),
-    "banks.combining": ("combine_banks",),
+    "banks.choice": ("combine_banks",),
     "banks.from_text": ("bank_from_text",),
     "banks.inspection": ("contact_sheet", "similarity", "summarise"),
     "encoders": ("Encoder", "load_encoder"),
     "system.errors": ("RepgError",),
     "system.hardware": ("Hardware",),
+    "guidance": ("Guide",),
+    "models": ("Model",),
+    "models.catalogue": ("load_model",),
     "metrics.evaluation": ("evaluate",),
     "metrics.scores": ("Scores",),
     "settings.presets": ("preset",),

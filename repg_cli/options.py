@@ -3,10 +3,12 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import Field, fields
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
 
+from repg import RepgError
 from repg.settings.options import flag_named
 from repg.settings.presets import PRESETS, preset
 from repg.settings.run import Settings
@@ -14,6 +16,10 @@ from repg.settings.run import Settings
 Command = TypeVar("Command", bound=Callable[..., None])
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+From = Annotated[
+    Path | None,
+    typer.Option("--from", metavar="PNG|RUN|FILE.toml", help="Those settings again; other options win."),
+]
 Preset = Annotated[
     str | None,
     typer.Option(
@@ -47,8 +53,12 @@ def given(kind: Any, options: dict[str, Any]) -> dict[str, Any]:
     return {field.name: options[field.name] for field in fields(kind) if options.get(field.name) not in (None, [])}
 
 
-def settings_from(preset_name: str | None, options: dict[str, Any]) -> Settings:
+def settings_from(preset_name: str | None, source: Path | None, options: dict[str, Any]) -> Settings:
     typed = given(Settings, options)
+    if source and preset_name:
+        raise RepgError("A run starts from a preset or from stored settings. Give --preset or --from, not both.")
+    if source:
+        return Settings.load(source, **typed)
     return preset(preset_name, **typed) if preset_name else Settings(**typed)
 
 

@@ -10,6 +10,7 @@ import repg
 from repg import RepgError
 from repg.banks.header import read_header, shipped_banks
 from repg.labels.classes import read_class_names
+from repg.settings.guidance import BankOptions
 from repg.settings.run import Settings
 from repg.system import processes
 from repg.system.files import sole_writer
@@ -38,19 +39,17 @@ Sheet = Annotated[
         'repg prototypes build --text "a red fox" --text "a wolf" --encoder clip -o words.safetensors',
     )
 )
-@with_options(
-    Settings, only=("encoder", "encoder_weights", "size", "k", "select", "class_names", "precision", "device")
-)
+@with_options(Settings, only=(*BankOptions().values(), "precision", "device"))
 def build(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="BANK", help="The .safetensors file to write.")],
     source: Annotated[
-        Path | None, typer.Argument(help="Class folders, a folder, or a .zip, .npz, .h5 or .csv.")
+        Path | None, typer.Argument(help="Class folders, a folder, or a .zip, .tar, .parquet, .npz, .h5 or .csv.")
     ] = None,
     text: Annotated[list[str] | None, typer.Option(help="Build a class from words, not images. Repeatable.")] = None,
     cache: Annotated[
         Path | None, typer.Option(metavar="H5", help="The feature cache. Default: in ~/.cache/repg.")
     ] = None,
-    thumbnails: Annotated[bool, typer.Option(help="Keep small copies of the chosen images in the bank.")] = True,
+    thumbnails: Annotated[bool, typer.Option(help="Keep small copies of the chosen images in the bank.")] = False,
     sheet: Sheet = None,
     **options: Any,
 ) -> None:
@@ -58,25 +57,17 @@ def build(
     settings = Settings(**given(Settings, options))
     if (source and text) or not (source or text or settings.class_names):
         raise RepgError("A bank is built from images or from words. Give a SOURCE, or else --text or --class-names.")
-    if sheet and not (source and thumbnails):
-        raise RepgError("A contact sheet is drawn from thumbnails. Build from images, without --no-thumbnails.")
+    if sheet and not source:
+        raise RepgError("A contact sheet shows images, and words have none. Leave --sheet out.")
     from repg.banks.bank import check_destination
 
     check_destination(output)
     hardware = repg.Hardware.choose(settings.device, settings.precision)
     with sole_writer(output) if processes.is_main() else nullcontext(), progress_bars() as progress:
         if source:
-            choices = {
-                name: getattr(settings, name) for name in ("size", "encoder_weights", "k", "select", "class_names")
-            }
+            choices = settings.values(BankOptions)
             bank = repg.build_bank(
-                source,
-                settings.encoder,
-                cache=cache,
-                thumbnails=thumbnails,
-                hardware=hardware,
-                progress=progress,
-                **choices,
+                source, cache=cache, thumbnails=thumbnails, hardware=hardware, progress=progress, **choices
             )
         else:
             texts = [*(text or []), *(read_class_names(settings.class_names) if settings.class_names else [])]

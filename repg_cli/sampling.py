@@ -9,7 +9,7 @@ import repg
 from repg.settings.presets import PRESETS
 from repg.settings.run import Settings
 
-from .options import Preset, examples, settings_from, with_options
+from .options import From, Preset, examples, settings_from, with_options
 from .terminal import progress_bars, say, say_table
 
 app = typer.Typer()
@@ -18,6 +18,8 @@ app = typer.Typer()
 @app.command(
     epilog=examples(
         "repg sample --class horse",
+        "repg sample --prototypes my-photos/ --beside-unguided",
+        "repg sample --from runs/steered/images/000007.png --strength 0.3",
         "repg sample --class all --seeds 0-999 --npz -o runs/steered",
         'repg sample --latent dit --class "golden retriever"',
         'repg sample --latent stabilityai/stable-diffusion-xl-base-1.0 --prompt "a dog" --prototypes my-dog/',
@@ -27,14 +29,17 @@ app = typer.Typer()
 def sample(
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="RUN", help="Default: under runs/.")] = None,
     preset: Preset = None,
+    source: From = None,
     **options: Any,
 ) -> None:
     """Sample images with guidance. Running a command again resumes it."""
-    settings = settings_from(preset, options)
+    settings = settings_from(preset, source, options)
     with progress_bars() as progress:
         run = repg.sample(settings, output, progress)
     if preset:
         say(PRESETS[preset].describe(), error=True)
+    if run.outcome:
+        say(run.outcome)
     say(f"{len(run):,} images in {run.folder / 'images'}\n{run.grid}")
 
 

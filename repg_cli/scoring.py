@@ -12,7 +12,7 @@ from repg import RepgError
 from repg.settings.evaluation import Evaluation
 from repg.settings.run import Settings
 
-from .options import Json, Preset, examples, given, settings_from, with_options
+from .options import From, Json, Preset, examples, given, settings_from, with_options
 from .terminal import progress_bars, say, say_json, say_table
 
 _REFERENCE = typer.Option(
@@ -78,6 +78,7 @@ def compare(
     ] = None,
     reference: Annotated[Path | None, _REFERENCE] = None,
     preset: Preset = None,
+    stored: From = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
@@ -86,7 +87,7 @@ def compare(
     Here --control adds a random-direction twin of each guided variant.
     """
     evaluation = Evaluation(**given(Evaluation, options))
-    if sources and (vary or rows or preset or set(given(Settings, options)) - {"device"}):
+    if sources and (vary or rows or preset or stored or set(given(Settings, options)) - {"device"}):
         raise RepgError("Finished runs cannot be sampled differently. Give either runs or sampling options.")
     if vary and rows:
         raise RepgError("--rows lists every row, so nothing is left to vary. Give --rows or --vary, not both.")
@@ -97,7 +98,9 @@ def compare(
             comparison = repg.compare_runs(sources, output, reference, evaluation, options["device"], progress)
         else:
             variants = read_rows(rows) if rows else vary or []
-            comparison = repg.compare(settings_from(preset, options), variants, output, reference, evaluation, progress)
+            comparison = repg.compare(
+                settings_from(preset, stored, options), variants, output, reference, evaluation, progress
+            )
     if as_json:
         return say_json(comparison.to_dict())
     from repg.reports.table import comparison_rows, split_to_fit

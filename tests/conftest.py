@@ -90,7 +90,7 @@ def tiny(tmp_path_factory):
     DDPMPipeline(unet, DDPMScheduler()).save_pretrained(model := root / "model")
     encoder = repg.load_encoder(TINY_ENCODER, 32, weights, repg.Hardware.choose(precision="float32"))
     images = make_classes(root / "images")
-    repg.build_bank(images, encoder, k=3).save(bank := root / "bank.safetensors")
+    repg.build_bank(images, encoder, k=3, thumbnails=True).save(bank := root / "bank.safetensors")
     options = {
         "pixel": model,
         "prototypes": bank,

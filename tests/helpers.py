@@ -28,6 +28,14 @@ def picture(seed, size=16, tint=(0, 0, 0)):
     return Image.fromarray(coarse.astype(np.uint8)).resize((size, size), Image.BICUBIC)
 
 
+def noise(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def image(*values):
+    return torch.tensor(values, dtype=torch.float32).reshape(1, 1, 1, -1)
+
+
 def make_classes(folder, per_class=6, size=16, names=("blue", "green", "red")):
     for index, name in enumerate(names):
         (folder / name).mkdir(parents=True)

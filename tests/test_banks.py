@@ -1,6 +1,7 @@
 import json
 import os
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -75,7 +76,11 @@ def test_separation_is_measured_on_held_out_images(reps3, tmp_path):
 
 def test_build_show_and_sheet(tiny, tmp_path, cli):
     bank = tmp_path / "b.safetensors"
-    built = cli("prototypes", "build", tiny.images, "-o", bank, "-k", 2, "--select", "closest", *tiny.build_flags)
+    build = "prototypes", "build", tiny.images, "-o", bank, "-k", 2, "--select", "closest", *tiny.build_flags
+    cli(*build, "--sheet", tmp_path / "first.png")
+    assert "thumbnails" not in load_file(bank) and Image.open(tmp_path / "first.png").height == 3 * 66 - 2
+    built = cli(*build, "--thumbnails")
+    assert "labels come from" in built.err
     assert "100.0% of 3 held-out" in built.out
     shown = json.loads(cli("prototypes", "show", bank, "--json", "--sheet", tmp_path / "sheet.png").out)
     assert [shown[key] for key in ("encoder", "classes", "prototypes", "images")] == [
@@ -151,7 +156,7 @@ def test_other_files_are_never_overwritten(tiny, tmp_path, cli):
 
 def test_reselecting_equals_building_again(tiny):
     again = reselect(repg.load_bank(tiny.bank), 2, "closest")
-    assert again.identity == repg.build_bank(tiny.images, tiny.encoder, k=2, select="closest").identity
+    assert same_bank(again, repg.build_bank(tiny.images, tiny.encoder, k=2, select="closest"), 0)
     with pytest.raises(RepgError, match="keeps no other features"):
         reselect(replace(again, pool=None), 1, None)
 
@@ -164,6 +169,28 @@ def test_combining_merges_classes_by_name(tiny, tmp_path, reps3):
     assert torch.equal(both.prototypes[both.labels == 3], extra.prototypes[extra.labels == 1])
     with pytest.raises(RepgError, match="does not fit"):
         repg.combine_banks([extra, repg.build_bank(reps3[0])])
+
+
+def test_combining_gives_the_colours_of_all_the_images_and_embeds_photos_to_suit(tiny):
+    red, blue = ([picture(seed, 40, tint) for seed in range(3)] for tint in ((110, 0, 0), (0, 0, 110)))
+    combined = repg.combine_banks([repg.build_bank(red, tiny.encoder), blue], tiny.encoder)
+    assert torch.allclose(combined.colours, repg.build_bank(red + blue, tiny.encoder).colours, atol=1e-4)
+
+
+def test_a_path_is_never_a_shipped_name(tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    make_classes(tmp_path / "imagenet")
+    settings = tiny.settings(prototypes=Path("./imagenet"), encoder=tiny.encoder, classes="red", seeds=0)
+    assert repg.sample(settings).labels.classes == ("blue", "green", "red")
+    with pytest.raises(RepgError, match="no bank"):
+        repg.load_bank(Path("cifar10"))
+
+
+def test_class_names_name_a_numbered_bank(tiny, tmp_path):
+    numbered = repg.build_bank(make_classes(tmp_path / "images", names="012"), tiny.encoder)
+    (tmp_path / "names.txt").write_text("fox\nhen\nowl\n")
+    settings = tiny.settings(prototypes=numbered, class_names=tmp_path / "names.txt", classes="hen", seeds=0)
+    assert "Target: hen" in repg.sample(settings, tmp_path / "run").outcome
 
 
 def test_bank_from_text_guides(tiny, tiny_clip, tmp_path, cli):
@@ -195,7 +222,7 @@ def test_bank_from_text_guides(tiny, tiny_clip, tmp_path, cli):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda tensors, header: header.update(format=2), "format version 2"),
+        (lambda tensors, header: header.update(format=99), "format version 99"),
         (lambda tensors, header: tensors["prototypes"].fill_(float("nan")), "not a whole bank"),
         (lambda tensors, header: tensors["labels"].fill_(10**12), "not a whole bank"),
         (lambda tensors, header: tensors.pop("whitening"), "not a whole bank"),

@@ -18,7 +18,7 @@ import pytest
 from helpers import REPG, make_classes, picture, pixels, run_repg, same_bank
 
 import repg
-from repg.runs.store import write_npz
+from repg.runs.exports import write_npz
 
 MANY = ["--seeds", "0-39", "--batch", 2, "--steps", 20, "--class", "all"]
 

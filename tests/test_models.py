@@ -15,8 +15,8 @@ from repg import Hardware, RepgError
 from repg.models import adm, catalogue, dit, find_model, load_classifier
 from repg.models.adm_classifier import NoisyClassifier
 from repg.models.cfg import null_label_cfg, two_network_cfg
-from repg.models.model import Prediction
-from repg.models.schedules import cosine_schedule, linear_schedule, respace
+from repg.models.denoiser import Prediction
+from repg.models.schedules import cosine_schedule, linear_schedule, respace, sampling_sigmas, sigmas_of
 from repg.sampling.classifier_guidance import ClassifierGuidance
 from repg.sampling.sampler import sample_steps
 from repg.sampling.steps import plan_steps
@@ -35,30 +35,34 @@ def golden(name, vae=None):
 
 
 def assert_follows(model, denoise, io, nudges=()):
-    timesteps = respace(len(model.alphas_cumprod), 6)
-    assert timesteps[::-1] == io["timesteps"].tolist()
-    steps, expected = plan_steps(model.alphas_cumprod, timesteps, "ddpm"), io["step_sample"]
-    scale = 1 if model.clips else expected.abs().max()
+    """Upstream keeps x at unit variance, and repg keeps x0 at full size."""
+    assert respace(len(model.sigmas), 6)[::-1] == io["timesteps"].tolist()
+    sigmas = sampling_sigmas(model.sigmas, 6, "even")
+    steps, expected, clips = plan_steps(sigmas, "ddpm"), io["step_sample"], model.denoiser.clips
+    scale = 1 if clips else expected.abs().max()
 
     def run(first, last):
         noise = iter([[io["x"], *expected][first], *io["step_noise"][first:]])
-        return [x for _, x in sample_steps(denoise, steps[first:last], noise.__next__, io["y"], nudges)]
+        drawn = sample_steps(denoise, steps[first:last], noise.__next__, io["y"], nudges)
+        return [x / (1 + sigma**2) ** 0.5 for (_, x), sigma in zip(drawn, sigmas[first + 1 :], strict=False)]
 
     # Each step from upstream's own state; then running free, when the random network magnifies rounding at each step.
     assert (torch.stack([run(i, i + 1)[0] for i in range(6)]) - expected).abs().max() < 3e-4 * scale
-    assert (torch.stack(run(0, 6)) - expected).abs().max() < (1e-2 if model.clips else 1e-4 * scale)
+    assert (torch.stack(run(0, 6)) - expected).abs().max() < (1e-2 if clips else 1e-4 * scale)
 
 
 @pytest.mark.parametrize("name", ["adm-legacy", "adm-new", "iddpm", "dit"])
 def test_golden_output_and_trajectory(name, vae):
     model, io = golden(name, vae)
-    assert (model.network(io["x"], io["t"], io["y"]).sample - io["out"]).abs().max() < 1e-4
-    assert_follows(model, null_label_cfg(model, 1000, 1.5, channels=3) if name == "dit" else model, io)
+    assert (model.denoiser.network(io["x"], io["t"], io["y"]).sample - io["out"]).abs().max() < 1e-4
+    assert_follows(model, null_label_cfg(model.predict, 1000, 1.5, channels=3) if name == "dit" else model.predict, io)
 
 
 def test_four_channel_cfg_differs_only_in_the_fourth(vae):
     model, io = golden("dit", vae)
-    three, four = (null_label_cfg(model, 1000, 1.5, channels)(io["x"], 500, io["y"]).x0 for channels in (3, None))
+    three, four = (
+        null_label_cfg(model.predict, 1000, 1.5, channels)(io["x"], 3.0, io["y"]).x0 for channels in (3, None)
+    )
     assert torch.equal(three[:, :3], four[:, :3]) and not torch.allclose(three[:, 3], four[:, 3])
 
 
@@ -81,7 +85,9 @@ def test_golden_classifier_and_adm_g_trajectory():
         assert (logits - out).abs().max() < 1e-4
         assert (torch.autograd.grad(logits.log_softmax(0)[y], x)[0] - expected).abs().max() < 1e-4
     model, _ = golden("adm-legacy")
-    assert_follows(model, model, io, [lambda state: ClassifierGuidance(classifier, 2.0)(io["y"], state)])
+    assert_follows(
+        model, model.predict, io, [lambda state: ClassifierGuidance(classifier, model.sigmas, 2.0)(io["y"], state)]
+    )
 
 
 @pytest.mark.parametrize(
@@ -99,10 +105,12 @@ def test_golden_schedules(name, schedule, respacing, steps, spacing):
         for key, value in load_file(GOLDEN / "schedules.safetensors").items()
         if key.startswith(f"{name}.{respacing}.")
     }
-    planned = plan_steps(schedule, respace(len(schedule), steps, spacing), "ddpm")
-    assert [step.timestep for step in planned] == stored["timesteps"].tolist()
-    assert np.allclose([step.large_variance for step in planned], stored["betas"], rtol=1e-9)
-    assert np.allclose(np.log([step.small_variance for step in planned]), stored["posterior_log_variance_clipped"])
+    planned = plan_steps(sampling_sigmas(sigmas_of(schedule), steps, spacing), "ddpm")
+    next_abar = np.array([1 / (1 + step.next_sigma**2) for step in planned])
+    assert respace(len(schedule), steps, spacing) == stored["timesteps"].tolist()
+    assert np.allclose(next_abar * [step.large_variance for step in planned], stored["betas"], rtol=1e-9)
+    small = next_abar * [step.small_variance for step in planned]
+    assert np.allclose(np.log(small), stored["posterior_log_variance_clipped"])
 
 
 @pytest.mark.parametrize("spacing", ["even", "leading", "quadratic"])
@@ -161,7 +169,7 @@ def test_user_trained_dit_takes_the_ema(tmp_path, vae):
     with pytest.raises(RepgError, match="heads are unknown"):
         find_model(str(tmp_path / "0050000.pt"), vae).load(CPU)
     (tmp_path / "0050000.json").write_text(json.dumps({"num_heads": 4}))
-    network = find_model(str(tmp_path / "0050000.pt"), vae).load(CPU).network
+    network = find_model(str(tmp_path / "0050000.pt"), vae).load(CPU).denoiser.network
     assert (network(io["x"], io["t"], io["y"]).sample - io["out"]).abs().max() < 1e-4
 
 
@@ -175,7 +183,7 @@ def test_converted_diffusers_dit_behaves_like_the_original(tmp_path):
     DiTPipeline(stock, tiny_vae(), DDIMScheduler(), {0: "tench, Tinca tinca"}).save_pretrained(tmp_path)
     card = find_model(str(tmp_path))
     assert card.bank == "imagenet" and card.classes[207] == "n02099601"
-    assert (card.load(CPU).network(io["x"], io["t"], io["y"]).sample - io["out"]).abs().max() < 1e-4
+    assert (card.load(CPU).denoiser.network(io["x"], io["t"], io["y"]).sample - io["out"]).abs().max() < 1e-4
 
 
 class Payload:

@@ -113,4 +113,9 @@ def test_presets_hold_table_6_and_flags_win():
         settings = repg.preset(name)
         assert (settings.k, settings.temperature, settings.strength, settings.rule) == (*values, "authors")
     changed = repg.preset("dit-256-cfg", pixel="cifar10", strength=3, prototypes="cifar10")
-    assert (changed.latent, changed.strength, changed.encoder) == (None, 3, None)
+    assert (changed.latent, changed.strength, changed.encoder, changed.precision) == (None, 3, "mocov2", "float32")
+
+
+def test_a_preset_refuses_a_bank_of_another_encoder(cli, tmp_path):
+    flags = "--preset", "adm-64", "--prototypes", "imagenet", "-o", tmp_path
+    assert "built with mocov2 at 64 px" in cli("sample", *flags, fails=True).err

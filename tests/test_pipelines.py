@@ -1,14 +1,17 @@
 """Guidance inside diffusers pipelines."""
 
+import itertools
+
 import diffusers
 import numpy as np
 import pytest
 import tiny_pipelines
 import torch
-from helpers import pixels
+from helpers import picture, pixels, tiny_vae
 
 import repg
 from repg.guidance import Guide
+from repg.guidance.rules import Eq10
 
 FAMILIES = ["sd15", "sd2-v", "sdxl", "sd3", "flux"]
 
@@ -23,7 +26,7 @@ def draw(pipeline, seeds=(0, 1), **options):
 def test_guided_inside_the_block_and_untouched_after(tiny, family):
     pipeline = tiny_pipelines.make(family)
     plain, attributes = draw(pipeline), set(vars(pipeline.scheduler))
-    with repg.guided(pipeline, tiny.bank, "red", encoder_weights=tiny.weights):
+    with repg.guided(pipeline, tiny.bank, "red", aim="steer", encoder_weights=tiny.weights):
         guided, alone = draw(pipeline), draw(pipeline, seeds=[1])
     assert (np.abs(guided - plain).mean((1, 2, 3)) > 1e-3).all()
     assert np.abs(alone[0] - guided[1]).mean() < 0.2 * np.abs(guided - plain).mean()
@@ -53,7 +56,7 @@ def test_the_guide_sees_x0_and_the_scheduler_gets_the_shifted_one(tiny, monkeypa
     pipeline.scheduler = scheduler = getattr(diffusers, f"{scheduler}Scheduler")(**options)
     kind = "flow_prediction" if "shift" in options else options.get("prediction_type", "epsilon")
     truth, seen = torch.full((1, 3, 16, 16), -0.5), []
-    monkeypatch.setattr(Guide, "shift", lambda self, x0, sigma, targets: seen.append(x0) or torch.full_like(x0, 0.25))
+    monkeypatch.setattr(Eq10, "shift", lambda self, call: seen.append(call.x0) or torch.full_like(call.x0, 0.25))
     with repg.guided(pipeline, tiny.bank, rule="eq10", encoder_weights=tiny.weights):
         scheduler.set_timesteps(8)
         x = torch.randn_like(truth) * getattr(scheduler, "init_noise_sigma", 1)
@@ -76,7 +79,7 @@ def test_the_guide_sees_x0_and_the_scheduler_gets_the_shifted_one(tiny, monkeypa
 def test_flux_patches_are_unpacked_as_its_pipeline_does(tiny, monkeypatch):
     pipeline = tiny_pipelines.make("flux")
     ramp = torch.arange(16 * 8 * 12.0).reshape(1, 16, 8, 12) / 1000
-    monkeypatch.setattr(Guide, "shift", lambda self, x0, sigma, targets: ramp - x0)
+    monkeypatch.setattr(Eq10, "shift", lambda self, call: ramp - call.x0)
     with repg.guided(pipeline, tiny.bank, rule="eq10", encoder_weights=tiny.weights):
         latents = draw(pipeline, seeds=[0], output_type="latent")
     assert torch.allclose(pipeline._unpack_latents(latents, 16, 24, pipeline.vae_scale_factor), ramp, atol=1e-3)
@@ -112,10 +115,73 @@ def test_sampling_a_pipeline_from_the_command_line(tiny, tmp_path, cli, family):
         "--resolution",
         "24x16",
     ]
-    for name, more in {"plain": ["--strength", 0], "guided": ["--class", "red", "--decoder", "full"]}.items():
+    for name, more in {
+        "plain": ["--strength", 0],
+        "guided": ["--class", "red", "--aim", "steer", "--decoder", "full"],
+    }.items():
         cli("sample", *flags, *more, "--device", "cpu", "-o", tmp_path / name)
     plain, guided = (pixels(repg.Run(tmp_path / name)) for name in ("plain", "guided"))
     assert np.abs(plain - 255 * draw(pipeline)).max() <= 1 and np.abs(guided - plain).mean() > 0.25
+
+
+@pytest.fixture
+def begun(monkeypatch):
+    """The class and the seed of each image that guidance begins on."""
+    images, begin = [], Guide.begin
+
+    def noting(guide, *arguments):
+        targets = (trajectory := begin(guide, *arguments)).targets
+        labels = guide.bank.labels[targets.prototypes].tolist()
+        images.extend(zip([guide.bank.classes[label] for label in labels], targets.seeds, strict=True))
+        return trajectory
+
+    monkeypatch.setattr(Guide, "begin", noting)
+    return images
+
+
+def test_classes_are_dealt_to_prompts_and_across_calls(tiny, begun):
+    pipeline = tiny_pipelines.make("sd15")
+    with repg.guided(pipeline, tiny.bank, ["red", "blue"], encoder=tiny.encoder):
+        pipeline(["a", "b"], num_images_per_prompt=2, num_inference_steps=4, output_type="latent")
+        for seed in range(3):
+            draw(pipeline, seeds=[seed])
+    assert [name for name, _ in begun] == ["red", "red", "blue", "blue", "red", "blue", "red"]
+    assert type(pipeline) is diffusers.StableDiffusionPipeline
+
+
+def test_a_dit_is_guided_toward_its_own_labels_and_only_in_the_half_that_is_kept(tiny, begun):
+    network = diffusers.DiTTransformer2DModel(1, 8, num_layers=1, sample_size=8, out_channels=8).eval()
+    names = {0: "red", 1: "green", 2: "blue"}
+    pipeline = diffusers.DiTPipeline(network, tiny_vae(), diffusers.DDIMScheduler(), names)
+    with repg.guided(pipeline, tiny.bank, encoder=tiny.encoder):
+        pipeline([2, 0], guidance_scale=2, num_inference_steps=6)
+    assert [name for name, _ in begun] == ["blue", "red"]
+
+
+def test_a_refiner_keeps_the_targets_and_a_block_that_guides_nothing_says_so(tiny, begun):
+    base = tiny_pipelines.make("sdxl")
+    refiner, options = diffusers.StableDiffusionXLImg2ImgPipeline(**base.components), {"num_inference_steps": 10}
+    with repg.guided(base, tiny.bank, "all", aim="steer", encoder=tiny.encoder):
+        latents = draw(base, denoising_end=0.5, output_type="latent", **options)
+    with repg.guided(refiner, tiny.bank, "all", aim="steer", encoder=tiny.encoder):
+        refiner(["a", "a"], image=latents, denoising_start=0.5, output_type="latent", **options)
+    assert len(begun) == 4 and begun[:2] == begun[2:]
+    with pytest.raises(repg.RepgError, match="Nothing was guided"), repg.guided(base, tiny.bank, encoder=tiny.encoder):
+        draw(base, denoising_end=0.2, **options)
+
+
+def test_a_folder_of_photos_a_mask_and_negatives(tiny):
+    pipeline, options = tiny_pipelines.make("sd3"), [{}, {"mask": picture(0)}, {"negatives": tiny.images / "blue"}]
+    drawn = [draw(pipeline)]
+    for changes in options:
+        with repg.guided(pipeline, tiny.images / "red", encoder=tiny.encoder, **changes):
+            drawn.append(draw(pipeline))
+    assert all(np.abs(a - b).mean() > 1e-3 for a, b in itertools.combinations(drawn, 2))
+
+
+def test_a_prompt_needs_prototypes(tmp_path, cli):
+    tiny_pipelines.make("sd15").save_pretrained(tmp_path)
+    assert "--prototypes" in cli("sample", "--latent", tmp_path, "--prompt", "a", fails=True).err
 
 
 def test_an_offloaded_pipeline(tiny):
@@ -123,7 +189,7 @@ def test_an_offloaded_pipeline(tiny):
     pipeline.enable_model_cpu_offload(device="cpu")
     pipeline.unet.__deepcopy__ = lambda memo: pytest.fail("the denoiser was copied along with the VAE")
     plain = draw(pipeline)
-    with repg.guided(pipeline, tiny.bank, "red", decoder="full", encoder_weights=tiny.weights):
+    with repg.guided(pipeline, tiny.bank, "red", aim="steer", decoder="full", encoder_weights=tiny.weights):
         assert np.abs(draw(pipeline) - plain).mean() > 1e-3
 
 

@@ -16,9 +16,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import repg
 from repg import RepgError
 from repg.banks.space import Space
-from repg.models import Model
-from repg.runs import painters
+from repg.guidance import Trajectory
+from repg.models import Model, Prediction
+from repg.models.schedules import karras_sigmas
 from repg.runs.plan import make_plan
+from repg.runs.sampler_generator import SamplerGenerator
+from repg.runs.sampling_job import make_generator
+from repg.sampling.sampler import sample_steps, seeded_noise
+from repg.sampling.steps import plan_steps
 
 
 @pytest.mark.parametrize(("sampler", "variance"), [("ddpm", "small"), ("ddpm", "large"), ("ddim", None)])
@@ -37,6 +42,27 @@ def test_unguided_equals_diffusers(tiny, tmp_path, sampler, variance):
     assert np.abs(pixels(repg.sample(settings, tmp_path)) - expected).max() <= 1
 
 
+@pytest.mark.parametrize("sampler", ["dpmpp-2m", "dpmpp-2m-sde"])
+def test_dpm_solver_equals_diffusers(sampler):
+    from diffusers import DPMSolverMultistepScheduler
+
+    kind = "sde-dpmsolver++" if sampler.endswith("sde") else "dpmsolver++"
+    scheduler = DPMSolverMultistepScheduler(algorithm_type=kind, prediction_type="sample", use_karras_sigmas=True)
+    scheduler.set_timesteps(9)
+    sigmas = scheduler.sigmas.tolist()
+    assert np.allclose(karras_sigmas(sigmas[-2], sigmas[0], 9, rho=7), sigmas[:-1], rtol=1e-4)
+
+    def denoise(x, sigma, labels=None):
+        return Prediction((x / (1 + sigma**2)).tanh())
+
+    draw = seeded_noise([0], (3, 4, 4), torch.device("cpu"))
+    x = draw()
+    for timestep, sigma in zip(scheduler.timesteps, sigmas, strict=False):
+        x = scheduler.step(denoise(x * (1 + sigma**2) ** 0.5, sigma).x0, timestep, x, variance_noise=draw()).prev_sample
+    *_, (_, ours) = sample_steps(denoise, plan_steps(sigmas, sampler), seeded_noise([0], (3, 4, 4), x.device))
+    assert torch.allclose(ours, x, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     "changes", [{}, {"classes": ["all"]}, {"rule": "authors"}, {"sampler": "ddim", "control": True}]
 )
@@ -52,10 +78,11 @@ def test_a_seed_ignores_its_batch_and_resuming(tiny, tmp_path, changes):
 @pytest.mark.parametrize(
     "changes",
     [
-        {"steps": 1},
-        {"steps": 2},
+        {"steps": 3},
+        {"steps": 4, "sampler": "ddpm"},
+        {"steps": 1, "rule": "eq10", "strength": 300},
         {"loss": "cosine"},
-        {"rule": "eq10"},
+        {"rule": "eq10", "strength": 10},
         {"rule": "authors", "strength": 300},
         {"sampler": "ddim"},
         {"precision": "bfloat16"},
@@ -128,7 +155,10 @@ def test_changed_images_under_one_name_are_other_settings(tiny, tmp_path):
         (["--pixel", "dit"], "with --latent"),
         (["--pixel", "cifar"], "cifar10"),
         (["--pixel", GOLDEN / "adm-new.safetensors"], "--class-names"),
-        (["--steps", 1001], "only 1000"),
+        (["--steps", 1001, "--sampler", "ddpm"], "only 1000"),
+        (["--steps", 1], "1 step cannot be guided"),
+        (["--window", "900-1000"], "lies in the window"),
+        (["--window", "3-1"], "rising range"),
         (["--device", "cuda:99"], "not available"),
         (["--prototypes", "absent.safetensors"], "no bank"),
         (["--no-such-flag"], "No such option"),
@@ -155,16 +185,16 @@ def test_non_finite_values_stop_the_run(tiny, tmp_path, value, strength):
         {k: v.clone().fill_(value) if k == "conv_out.bias" else v.clone() for k, v in load_file(file).items()}, file
     )
     with pytest.raises(RepgError, match="NaN or infinite"):
-        repg.sample(tiny.settings(pixel=model, strength=strength, steps=1), tmp_path / "run")
+        repg.sample(tiny.settings(pixel=model, strength=strength, steps=4), tmp_path / "run")
     assert not list(tmp_path.rglob("*.png"))
 
 
 def test_batches_shrink_when_memory_runs_out(tiny, tmp_path, monkeypatch):
-    expected, paint = pixels(repg.sample(tiny.settings(), tmp_path / "roomy")), painters.SamplerPainter.paint
+    expected, generate = pixels(repg.sample(tiny.settings(), tmp_path / "roomy")), SamplerGenerator.generate
     monkeypatch.setattr(
-        painters.SamplerPainter,
-        "paint",
-        lambda self, seeds, watch: torch.empty(2**50) if len(seeds) > 1 else paint(self, seeds, watch),
+        SamplerGenerator,
+        "generate",
+        lambda self, seeds, watch: torch.empty(2**50) if len(seeds) > 1 else generate(self, seeds, watch),
     )
     assert np.abs(pixels(repg.sample(tiny.settings(), tmp_path / "tight")) - expected).max() <= 1
 
@@ -194,6 +224,7 @@ def test_baselines_differ_and_combine_with_repg(tiny, tmp_path):
     assert len({pixels(row.run).tobytes() for row in comparison.rows}) == 11
 
 
+@pytest.mark.slow
 def test_dit_by_name_needs_no_other_argument(tmp_path, monkeypatch, cli):
     """The hub's DiT-XL is stood in for by a random one of the same layout; the VAE, encoder and bank are real."""
     from diffusers import AutoencoderKL, DDIMScheduler, DiTPipeline, DiTTransformer2DModel
@@ -244,11 +275,12 @@ def test_compiled_sampling_gives_the_same_images(tiny, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("changes", [{"classes": ["all"]}, {}, {"rule": "authors"}, {"control": True}])
-def test_no_step_reads_a_value_back_from_the_device(tiny, changes):
+def test_no_step_reads_a_value_back_from_the_device(tiny, monkeypatch, changes):
     """On a GPU each of these operations would make the host wait."""
     plan, used = make_plan(tiny.settings(**changes)), set()
-    painter = painters.make_painter(plan, plan.model.load(plan.hardware))
-    painter.paint([0, 1], lambda *_: None)
+    generator = make_generator(plan, plan.model.load(plan.hardware))
+    generator.generate([0, 1], lambda *_: None)
+    monkeypatch.setattr(Trajectory, "finish", lambda self: None)  # its check comes after the last step
 
     class Watching(TorchDispatchMode):
         def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
@@ -256,7 +288,7 @@ def test_no_step_reads_a_value_back_from_the_device(tiny, changes):
             return operation(*args, **kwargs or {})
 
     with Watching():
-        painter.paint([0, 1], lambda *_: None)
+        generator.generate([0, 1], lambda *_: None)
     assert "convolution_backward" in used and not used & {"_local_scalar_dense", "nonzero", "bincount", "equal"}
 
 

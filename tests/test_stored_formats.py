@@ -1,6 +1,7 @@
 """Files written by each released format version. They must open in every later release, so never rewrite them."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -23,9 +24,32 @@ def test_run_opens_compares_and_resumes(tmp_path):
     assert run.seeds == [0, 1] and [run.labels.classes[i] for i in run.labels.indexes] == ["blue", "red"]
     assert len(repg.compare_runs([folder, V1 / "run"], tmp_path / "report").rows) == 2
     settings = repg.Settings(
-        prototypes=V1 / "bank.safetensors", classes=["all"], steps=2, strength=0, seeds="0-2", precision="float32"
+        prototypes=V1 / "bank.safetensors",
+        classes=["all"],
+        steps=2,
+        strength=0,
+        seeds="0-2",
+        precision="float32",
+        sampler="ddpm",
     )
     assert np.array_equal(pixels(repg.sample(settings, folder))[:2], pixels(repg.Run(V1 / "run")))
+
+
+def test_guided_run_opens_scores_and_compares_but_is_not_extended(tmp_path):
+    run = repg.Run(folder := shutil.copytree(V1 / "guided-run", tmp_path / "run"))
+    assert run.settings.items() >= {"aim": "steer", "strength": 0.33, "encoder": "dinov2-small"}.items()
+    evaluation = repg.Evaluation(network="resnet18.a1_in1k", judge="none", resize_reference=True)
+    assert repg.evaluate(run, V1 / "images", evaluation)["fid"] > 0
+    assert len(repg.compare_runs([V1 / "run", folder], tmp_path / "report").rows) == 2
+    settings = repg.Settings.load(folder, prototypes=V1 / "bank.safetensors", seeds="0-4")
+    with pytest.raises(repg.RepgError, match="earlier recipe"):
+        repg.sample(settings, folder)
+    assert "Guided" in repg.sample(replace(settings, seeds="0"), tmp_path / "anew").outcome  # its bank still guides
+
+
+def test_an_unguided_png_is_drawn_again(tmp_path):
+    settings = repg.Settings.load(V1 / "run/images/000001.png", classes=())
+    assert np.abs(pixels(repg.sample(settings, tmp_path))[0] - pixels(repg.Run(V1 / "run"))[1]).max() <= 1
 
 
 def test_later_versions_are_refused_by_name(tmp_path):

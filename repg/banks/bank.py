@@ -19,7 +19,8 @@ from ..system.weights import weights_hash
 from .header import BANK_FORMAT, SUFFIX, find_bank, read_header, reading
 from .space import Space
 
-_TENSORS = ("prototypes", "labels", "counts", "colours", "thumbnails", "pool", "pool_labels")
+_TENSORS: tuple[str, ...] = ("prototypes", "labels", "counts", "colours", "thumbnails", "pool", "pool_labels")
+_TENSORS += ("looks", "textures", "weights", "nearness")
 _FACTS = ("classes", "selection", "k", "accuracy", "accuracy_images", "skipped")
 
 
@@ -34,12 +35,18 @@ class Bank:
     selection: str
     k: int
     colours: Tensor | None = None  # (class, 4, 3): the mean of its images' mean colours, then their covariance
+    looks: Tensor | None = None  # (prototype, 4, 3): its image's mean colour, then the covariance of its pixels
+    textures: Tensor | None = None  # (prototype, token): its image's mean patch token, in a bank of one class
+    weights: Tensor | None = None  # (prototype,): how often each is drawn, against the rest of its class
+    nearness: Tensor | None = None  # (2,): the mean and deviation of held-out images' similarity to the bank
     thumbnails: Tensor | None = None  # (prototype, height, width, 3)
+    saves_thumbnails: bool = False  # they are the user's photos, so they leave memory only on request
     pool: Tensor | None = None  # a small source's every feature, so that K and selection can change without it
     pool_labels: Tensor | None = None
     accuracy: float | None = None
     accuracy_images: int = 0
     skipped: int = 0
+    origin: str | None = None  # for one made on the spot, a hash of what it was made from
 
     def __repr__(self) -> str:
         return f"Bank({self.encoder.name}, {len(self.classes)} classes, {len(self.prototypes)} prototypes)"
@@ -51,13 +58,30 @@ class Bank:
     @cached_property
     def identity(self) -> str:
         """Changes with anything that could change a guided image."""
+        if self.origin:
+            return self.origin
         tensors = [self.prototypes, self.labels, self.counts, self.colours, self.space.centre, self.space.whitening]
+        tensors += [self.looks, self.textures, self.weights, self.nearness]
         encoder = self.encoder.name, self.encoder.size, self.encoder.weights_hash
         return digest(encoder, self.classes, weights_hash(tensor for tensor in tensors if tensor is not None))
+
+    @cached_property
+    def real_nearness(self) -> tuple[float, float] | None:
+        """The mean and deviation of real images' similarity to the nearest prototype."""
+        if self.nearness is not None:
+            return float(self.nearness[0]), float(self.nearness[1])
+        if len(self.prototypes) < 3 or not self.counts.all():
+            return None
+        # Too few images to hold any out, so each prototype stands in for one, against the others.
+        unit = self.space(self.prototypes)
+        nearest = (unit[:: -(-len(unit) // 1000)] @ unit.T).topk(2).values[:, 1]
+        return float(nearest.mean()), float(nearest.std())
 
     def save(self, path: StrPath) -> None:
         check_destination(Path(path))
         tensors = {name: getattr(self, name) for name in _TENSORS} | vars(self.space)
+        if not self.saves_thumbnails:
+            del tensors["thumbnails"]
         header = {"format": BANK_FORMAT, "encoder": asdict(self.encoder)} | {
             name: getattr(self, name) for name in _FACTS
         }
@@ -88,6 +112,7 @@ def load_bank(name: StrPath) -> Bank:
         bank = Bank(
             EncoderSpec(**spec | {"name": str(spec["name"]), "mean": tuple(spec["mean"]), "std": tuple(spec["std"])}),
             space=Space(tensors.pop("centre"), tensors.pop("whitening")),
+            saves_thumbnails="thumbnails" in tensors,
             **facts,
             **tensors,
         )
@@ -111,6 +136,10 @@ def _check(bank: Bank) -> None:
         (bank.space.centre, (width,), torch.float32),
         (bank.space.whitening, (width, width), torch.float32),
         (bank.colours, (classes, 4, 3), torch.float32),
+        (bank.looks, (rows, 4, 3), torch.float32),
+        (bank.textures, (rows, 0 if bank.textures is None else bank.textures.shape[-1]), torch.float32),
+        (bank.weights, (rows,), torch.float32),
+        (bank.nearness, (2,), torch.float32),
         (bank.pool, (pooled, width), torch.float32),
         (bank.pool_labels, (pooled,), torch.int64),
     ]
@@ -119,6 +148,8 @@ def _check(bank: Bank) -> None:
     for tensor, shape, dtype in layout:
         if tensor is not None and (tensor.shape != shape or tensor.dtype != dtype or not tensor.isfinite().all()):
             raise ValueError("a tensor has the wrong shape or values")
+    if bank.weights is not None and bank.weights.min() <= 0:
+        raise ValueError("a weight is not positive")
     every_class = list(range(classes))
     if not classes or bank.labels.unique_consecutive().tolist() != every_class or len(set(bank.classes)) < classes:
         raise ValueError("its labels do not match its classes")

@@ -1,28 +1,32 @@
 """Making a bank from images or their features."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import ImageOps
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..encoders import DEFAULT_ENCODER, Encoder, EncoderSpec, canonical_name, load_encoder
 from ..encoders.extractor import EncoderExtractor
-from ..encoders.features import CachedFeatures, cached_features, decoding_threads
-from ..settings.run import DEFAULT_K, DEFAULT_SELECTION, SELECTIONS
-from ..sources import FeatureSet, ImageSet, Labels, open_source
+from ..encoders.features import CachedFeatures, cached_features
+from ..settings.guidance import DEFAULT_K, DEFAULT_SELECTION, SELECTIONS
+from ..settings.numbers import parse_weights
+from ..sources import FeatureSet, Images, ImageSet, Labels, open_images, open_source
 from ..system import limits, processes
 from ..system.errors import RepgError
 from ..system.files import StrPath
 from ..system.hardware import Hardware
 from ..system.progress import Progress, silent
+from . import portraits
 from .bank import Bank
-from .selection import held_out_accuracy, select_prototypes
+from .masked_photos import MaskedPhotos
+from .selection import held_out, select_prototypes
 
 _POOL_VALUES = 2**20  # 4 MB
+_ENOUGH_HELD_OUT = 10
 _AUTHORS_ENCODERS = {128: "mocov2", 256: "mocov3", 2048: "simsiam"}
 _WIDTHS = {"dinov2-small": 384, "dinov2-base": 768, "dinov2-large": 1024} | {v: k for k, v in _AUTHORS_ENCODERS.items()}
 
@@ -30,30 +34,38 @@ log = logging.getLogger(__name__)
 
 
 def build_bank(
-    source: StrPath | ImageSet | FeatureSet,
-    encoder: str | Encoder | None = None,
+    source: Images | FeatureSet,
+    encoder: str | nn.Module | None = None,
     *,
     size: int | None = None,
     encoder_weights: StrPath | None = None,
     k: int | None = None,
     select: str | None = None,
     class_names: str | None = None,
+    photo_weights: str | Sequence[float] | None = None,
+    photo_masks: Images | None = None,
     cache: StrPath | None = None,
-    thumbnails: bool = True,
+    thumbnails: bool = False,
     hardware: Hardware | None = None,
     progress: Progress = silent,
 ) -> Bank:
     """Embed a source of images, and keep up to `k` prototypes for each of its classes."""
     k, select = _checked(k, select)
     opened = open_source(source, class_names)
+    if photo_masks is not None:
+        opened = MaskedPhotos(open_images(opened), photo_masks)
+    weights = None if photo_weights is None else _checked_weights(photo_weights, open_images(opened), k, select)
+    log.info(f"The labels come from {opened.labels.origin}." if opened.labels else f"{opened.name} is one class.")
     if isinstance(opened, FeatureSet):
         spec = _spec_of_features(opened, encoder, size, encoder_weights)
         labels = opened.labels or Labels.from_names([opened.name] * opened.features.shape[0])
         return _select(spec, opened.features, labels.classes, torch.from_numpy(labels.indexes), k, select)[0]
-    if not isinstance(encoder, Encoder):
-        encoder = load_encoder(encoder or DEFAULT_ENCODER, size, encoder_weights, hardware, opened.is_small)
-    features, spec = cached_features(opened, EncoderExtractor(encoder), cache, progress), encoder.spec
-    return processes.on_main(lambda: _from_images(opened, features, spec, k, select, thumbnails))
+    loaded = load_encoder(
+        DEFAULT_ENCODER if encoder is None else encoder, size, encoder_weights, hardware, opened.is_small
+    )
+    features = cached_features(opened, EncoderExtractor(loaded), cache, progress)
+    bank = processes.on_main(lambda: _from_images(opened, features, loaded, k, select, weights))
+    return replace(bank, saves_thumbnails=thumbnails)
 
 
 def reselect(bank: Bank, k: int | None, select: str | None) -> Bank:
@@ -61,13 +73,26 @@ def reselect(bank: Bank, k: int | None, select: str | None) -> Bank:
     k, select = _checked(k or bank.k, select or bank.selection) if k or select else (bank.k, bank.selection)
     if (k, select) == (bank.k, bank.selection):
         return bank
-    if bank.pool is None or bank.pool_labels is None:
+    if bank.pool is None or bank.pool_labels is None or bank.weights is not None:
         raise RepgError(
             f"This bank was built with K={bank.k} and {bank.selection} selection, and keeps no other features. "
             "Give its images as --prototypes to choose again."
         )
     chosen, _ = _select(bank.encoder, bank.pool.numpy(), bank.classes, bank.pool_labels, k, select)
-    return replace(chosen, colours=bank.colours)
+    # The images are gone, so each prototype takes the look of the old one of its class that is most like it.
+    similarity = bank.space(chosen.prototypes) @ bank.space(bank.prototypes).T
+    alike = similarity.masked_fill(chosen.labels[:, None] != bank.labels, -2).argmax(1)
+    looks, textures = (None if kept is None else kept[alike] for kept in (bank.looks, bank.textures))
+    return replace(chosen, colours=bank.colours, looks=looks, textures=textures)
+
+
+def _checked_weights(given: str | Sequence[float], images: ImageSet, k: int, select: str) -> Tensor:
+    weights = parse_weights(given)
+    if len(weights) != len(images):
+        raise RepgError(f"There are {len(weights)} weights for {len(images)} photos. Give one for each.")
+    if select == "mean" or (k < len(images) and not images.labels):
+        raise RepgError(f"Weights need each photo to be a prototype. Use kmeans, with a K of {len(images)}.")
+    return torch.tensor(weights)
 
 
 def _checked(k: int | None, select: str | None) -> tuple[int, str]:
@@ -89,29 +114,38 @@ def _select(
     selection = select_prototypes(table, labels, k, select)
     chosen, kept = selection.prototypes, labels >= 0
     bank = Bank(spec, classes, chosen.features, chosen.labels, labels[kept].bincount(), selection.space, select, k)
-    if score := held_out_accuracy(selection.sample, k, select):
-        bank = replace(bank, accuracy=score[0], accuracy_images=score[1])
+    if scores := held_out(selection.sample, k, select):
+        right, similarities = scores
+        if len(classes) > 1:
+            bank = replace(bank, accuracy=right.float().mean().item(), accuracy_images=len(right))
+        if len(right) >= _ENOUGH_HELD_OUT:
+            bank = replace(bank, nearness=torch.stack([similarities.mean(), similarities.std()]))
     if len(labels) * table.shape[1] <= _POOL_VALUES:
         bank = replace(bank, pool=torch.from_numpy(np.asarray(table[:], np.float32))[kept], pool_labels=labels[kept])
     return bank, chosen.places
 
 
 def _from_images(
-    images: ImageSet, features: CachedFeatures, spec: EncoderSpec, k: int, select: str, thumbnails: bool
+    images: ImageSet, features: CachedFeatures, encoder: Encoder, k: int, select: str, weights: Tensor | None
 ) -> Bank:
     named = images.labels or Labels.from_names([images.name] * len(images))
-    present, indexes = np.unique(named.indexes[features.readable], return_inverse=True)
+    used = features.readable & (True if weights is None else weights.numpy() > 0)
+    present, indexes = np.unique(named.indexes[used], return_inverse=True)
     classes = tuple(named.classes[index] for index in present)
     if lost := sorted(set(named.classes) - set(classes)):
         log.warning("Left out %d classes with no readable image: %s", len(lost), ", ".join(lost))
     labels = torch.full((len(images),), -1)
-    labels[features.readable] = torch.from_numpy(indexes)
+    labels[used] = torch.from_numpy(indexes)
     with features.open() as group:
-        bank, places = _select(spec, group["features"], classes, labels, k, select)
+        bank, places = _select(encoder.spec, group["features"], classes, labels, k, select)
+    thumbnails, looks = portraits.thumbnails_and_looks(images, places.tolist())
     return replace(
         bank,
-        colours=_colour_statistics(features.read("colour") / 127.5 - 1, labels[labels >= 0]),
-        thumbnails=_thumbnails(images, places.tolist()) if thumbnails else None,
+        colours=_colour_statistics(features.read("colour")[used[features.readable]] / 127.5 - 1, labels[used]),
+        looks=looks,
+        textures=portraits.textures(images, places.tolist(), encoder) if len(classes) == 1 else None,
+        weights=None if weights is None else weights[places],
+        thumbnails=thumbnails,
         skipped=int((~features.readable).sum()),
     )
 
@@ -121,20 +155,14 @@ def _colour_statistics(colours: Tensor, labels: Tensor) -> Tensor:
     return torch.stack([torch.cat([group.mean(0, keepdim=True), group.T.cov(correction=0)]) for group in groups])
 
 
-def _thumbnails(images: ImageSet, places: list[int]) -> Tensor:
-    side = 64 if len(places) <= 1000 else 32
-    with decoding_threads() as pool:
-        fitted = pool.map(lambda place: ImageOps.fit(images.read(place, side), (side, side)), places)
-        return torch.from_numpy(np.stack([np.asarray(image) for image in fitted]))
-
-
 def _spec_of_features(
-    features: FeatureSet, encoder: str | Encoder | None, size: int | None, weights: StrPath | None
+    features: FeatureSet, encoder: str | nn.Module | None, size: int | None, weights: StrPath | None
 ) -> EncoderSpec:
     """The encoder is not loaded: nothing in the file could show whether its weights are the ones that were used."""
     width = features.features.shape[1]
-    if isinstance(encoder, Encoder):
-        spec, expected = encoder.spec, encoder.width
+    if isinstance(encoder, nn.Module):
+        loaded = load_encoder(encoder, size)
+        spec, expected = loaded.spec, loaded.width
     elif name := encoder or _AUTHORS_ENCODERS.get(width):
         spec = EncoderSpec(canonical_name(name), size, own_weights=weights is not None)
         expected = _WIDTHS.get(spec.name, width)

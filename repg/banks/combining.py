@@ -5,32 +5,38 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ..system.files import digest
 from .bank import Bank
 from .space import Space
 
 
-def combine_banks(banks: Sequence[Bank]) -> Bank:
+def join(banks: Sequence[Bank]) -> Bank:
     """All the banks' prototypes. Classes of the same name become one."""
     for other in banks[1:]:
         banks[0].encoder.check_fits(other.encoder)
     classes = tuple(dict.fromkeys(name for bank in banks for name in bank.classes))
     position = {name: index for index, name in enumerate(classes)}
     renumbered = {bank: torch.tensor([position[name] for name in bank.classes]) for bank in banks}
-
-    def by_class(values: list[Tensor]) -> Tensor:
-        totals = values[0].new_zeros(len(classes), *values[0].shape[1:])
-        return totals.index_add_(0, torch.cat([renumbered[bank] for bank in banks]), torch.cat(values))
-
+    owners = torch.cat([renumbered[bank] for bank in banks])
     labels, order = torch.cat([renumbered[bank][bank.labels] for bank in banks]).sort(stable=True)
-    prototypes, counts = torch.cat([bank.prototypes for bank in banks])[order], by_class([b.counts for b in banks])
+
+    def by_prototype(parts: list[Tensor | None], absent: float | None = None) -> Tensor | None:
+        """None unless all the banks have it, or there is a value for where it is `absent`."""
+        shapes = {part.shape[1:] for part in parts if part is not None}
+        if len(shapes) != 1 or (absent is None and any(part is None for part in parts)):
+            return None
+        filled = (torch.full((len(bank.labels), *min(shapes)), absent or 0.0) for bank in banks)
+        return torch.cat([blank if part is None else part for part, blank in zip(parts, filled, strict=True)])[order]
+
+    prototypes, own_counts = torch.cat([bank.prototypes for bank in banks])[order], torch.cat([b.counts for b in banks])
+    counts = torch.zeros(len(classes), dtype=torch.int64).index_add_(0, owners, own_counts)
     space = Space.plain(prototypes.shape[1])
     if counts.all():  # every class is from images
         features = [bank.prototypes if bank.pool is None else bank.pool for bank in banks]
-        owners = [renumbered[bank][bank.labels if bank.pool is None else bank.pool_labels] for bank in banks]
-        space = Space.fit(torch.cat(features), torch.cat(owners))
-    colours = [bank.colours * bank.counts[:, None, None] for bank in banks if bank.colours is not None]
-    pictures = [bank.thumbnails for bank in banks if bank.thumbnails is not None]
-    pictures_match = len(pictures) == len(banks) and len({picture.shape[1:] for picture in pictures}) == 1
+        members = [renumbered[bank][bank.labels if bank.pool is None else bank.pool_labels] for bank in banks]
+        space = Space.fit(torch.cat(features), torch.cat(members))
+    colours = [bank.colours for bank in banks if bank.colours is not None]
+    shares = own_counts / counts[owners]
     return Bank(
         banks[0].encoder,
         classes,
@@ -40,6 +46,24 @@ def combine_banks(banks: Sequence[Bank]) -> Bank:
         space,
         selection="combined",
         k=int(labels.bincount().max()),
-        colours=by_class(colours) / counts[:, None, None] if len(colours) == len(banks) else None,
-        thumbnails=torch.cat(pictures)[order] if pictures_match else None,
+        colours=_mixed_colours(torch.cat(colours), shares, owners) if len(colours) == len(banks) else None,
+        looks=by_prototype([bank.looks for bank in banks]),
+        textures=by_prototype([bank.textures for bank in banks], absent=0),
+        weights=by_prototype([bank.weights for bank in banks], absent=1),
+        thumbnails=by_prototype([bank.thumbnails for bank in banks]),
+        saves_thumbnails=all(bank.saves_thumbnails for bank in banks),
+        skipped=sum(bank.skipped for bank in banks),
+        origin=digest([bank.identity for bank in banks]) if any(bank.origin for bank in banks) else None,
     )
+
+
+def _mixed_colours(colours: Tensor, shares: Tensor, owners: Tensor) -> Tensor:
+    """The law of total variance: within each part of a class, and between the parts."""
+
+    def by_class(values: Tensor) -> Tensor:
+        totals = values.new_zeros(int(owners.max()) + 1, *values.shape[1:])
+        return totals.index_add_(0, owners, shares[:, None, None] * values)
+
+    means = by_class(colours[:, :1])
+    offsets = colours[:, :1] - means[owners]
+    return torch.cat([means, by_class(colours[:, 1:] + offsets.mT @ offsets)], 1)

@@ -1,6 +1,7 @@
 """Finding banks and reading their headers, without the seconds that importing torch takes."""
 
 import json
+import os
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from safetensors import safe_open
 from ..system.errors import RepgError, explained
 from ..system.files import StrPath, check_format
 
-BANK_FORMAT = 1
+BANK_FORMAT = 2
 SUFFIX = ".safetensors"
 
 
@@ -22,11 +23,14 @@ def shipped_banks() -> dict[str, Path]:
 
 
 def is_bank(name: StrPath) -> bool:
-    return str(name) in shipped_banks() or Path(name).suffix.lower() == SUFFIX
+    return (isinstance(name, str) and name in shipped_banks()) or Path(name).suffix.lower() == SUFFIX
 
 
 def find_bank(name: StrPath) -> Path:
-    path = shipped_banks().get(str(name), Path(name).expanduser())
+    """Only text names a shipped bank: Path("imagenet") is the user's own."""
+    if not isinstance(name, str | os.PathLike):
+        raise RepgError(f"A {type(name).__name__} does not name a bank. Give its path, or a shipped bank's name.")
+    path = (shipped_banks().get(name) if isinstance(name, str) else None) or Path(name).expanduser()
     if not path.is_file():
         shipped = ", ".join(shipped_banks())
         raise RepgError(f"There is no bank {name}. Give a file from `repg prototypes build`, or one of: {shipped}.")

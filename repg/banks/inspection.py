@@ -12,7 +12,8 @@ from ..encoders import Encoder
 from ..encoders.extractor import EncoderExtractor
 from ..imaging.pictures import grid
 from ..labels.classes import describe, synonyms
-from ..system.errors import RepgError
+from ..sources import Images, open_images
+from ..system.errors import RepgError, explained
 from ..system.progress import Progress, silent
 from .bank import Bank
 
@@ -29,7 +30,7 @@ def summarise(bank: Bank) -> dict[str, Any]:
         "skipped": bank.skipped,
         "selection": bank.selection,
         "k": bank.k,
-        "thumbnails": bank.thumbnails is not None,
+        "thumbnails": bank.saves_thumbnails,
         "accuracy": bank.accuracy,
         "accuracy_images": bank.accuracy_images,
         "most_alike": _most_alike(bank),
@@ -73,7 +74,7 @@ def _most_alike(bank: Bank) -> dict[str, Any] | None:
 def contact_sheet(bank: Bank) -> Image.Image:
     """A row of chosen images for each class. A mean is shown by the image most like it."""
     if bank.thumbnails is None:
-        raise RepgError("This bank has no thumbnails. Build one from images, without --no-thumbnails.")
+        raise RepgError("This bank has no thumbnails. Build it again with --sheet, or with --thumbnails.")
     rows = [list(row[:_SHEET_COLUMNS].numpy()) for row in bank.thumbnails.split(bank.labels.bincount().tolist())]
     captions = [synonyms(name)[0] for name in bank.classes]
     if len(rows) > _SHEET_CLASSES:
@@ -86,15 +87,15 @@ def contact_sheet(bank: Bank) -> Image.Image:
 
 @torch.no_grad()
 def similarity(
-    images: np.ndarray, bank: Bank, encoder: Encoder, target: str | None = None, progress: Progress = silent
+    images: Images, bank: Bank, encoder: Encoder, target: str | None = None, progress: Progress = silent
 ) -> Tensor:
-    """For uint8 NHWC images, the similarity to the nearest prototype of class `target`, or of any class."""
+    """Each image's similarity to the nearest prototype of class `target`, or of any class."""
     encoder.spec.check_fits(bank.encoder)
     rows = slice(None) if target is None else bank.labels == bank.class_list.find(target)
-    features: list[Tensor] = []
-    for start in range(0, len(images), encoder.batch_size):
-        features.extend(
-            EncoderExtractor(encoder).extract(list(images[start : start + encoder.batch_size]))["features"].cpu()
-        )
-        progress("Scoring", len(features), len(images))
-    return (bank.space(torch.stack(features)) @ bank.space(bank.prototypes[rows]).T).amax(1)
+    opened, extractor, features = open_images(images), EncoderExtractor(encoder), []
+    for batch in torch.arange(len(opened)).split(encoder.batch_size):
+        with explained(f"Could not read {opened.name}", "Remove its damaged images."):
+            pixels = [np.asarray(opened.read(index, at_least=2 * encoder.size)) for index in batch.tolist()]
+        features.append(extractor.extract(pixels)["features"].cpu())
+        progress("Scoring", int(batch[-1]) + 1, len(opened))
+    return (bank.space(torch.cat(features)) @ bank.space(bank.prototypes[rows]).T).amax(1)

@@ -53,17 +53,19 @@ def select_prototypes(table: Any, labels: Tensor, k: int, method: str) -> Select
     return Selection(chosen[chosen.labels.argsort(stable=True)], space, sample)
 
 
-def held_out_accuracy(sample: Rows, k: int, method: str) -> tuple[float, int] | None:
-    """How often a bank made from the rest of `sample` names the class of a held-out fifth, and how many that is."""
+def held_out(sample: Rows, k: int, method: str) -> tuple[Tensor, Tensor] | None:
+    """For a held-out fifth of `sample`, against a bank made from the rest: whether each row's nearest prototype is of
+    its class, and how similar that is."""
     sample = sample[: 2 * _SPACE_ROWS]
     _, labels = sample.labels.unique(return_inverse=True)
     held = (_rank_in_class(labels) % 5 == 1) & (torch.arange(len(labels)) < _SPACE_ROWS)
-    if labels.max() == 0 or not held.any():
+    if not held.any():
         return None
     rest = select_prototypes(sample.features.numpy(), labels.masked_fill(held, -1), k, method)
     prototypes = rest.space(rest.prototypes.features)
-    nearest = torch.cat([(rest.space(part) @ prototypes.T).argmax(1) for part in sample.features[held].split(256)])
-    return (rest.prototypes.labels[nearest] == labels[held]).float().mean().item(), int(held.sum())
+    nearest = [(rest.space(part) @ prototypes.T).max(1) for part in sample.features[held].split(256)]
+    similarities, places = map(torch.cat, zip(*nearest, strict=True))
+    return rest.prototypes.labels[places] == labels[held], similarities
 
 
 def _closest_first(table: Any, labels: Tensor, means: Tensor) -> Tensor:

@@ -3,11 +3,13 @@
 from importlib import import_module
 
 import torch
+from torch import nn
 
 from ..system import limits
 from ..system.errors import RepgError, explained
 from ..system.files import StrPath
 from ..system.hardware import Hardware
+from . import own_module
 from .encoder import Encoder, EncoderSpec
 
 __all__ = [
@@ -41,19 +43,25 @@ def canonical_name(name: str) -> str:
 
 
 def load_encoder(
-    name: str = DEFAULT_ENCODER,
+    name: str | nn.Module = DEFAULT_ENCODER,
     size: int | None = None,
     weights: StrPath | None = None,
     hardware: Hardware | None = None,
     small_images: bool = False,
 ) -> Encoder:
-    """Load an encoder that looks at `size` pixels. `small_images` picks a cheaper default size."""
-    name = canonical_name(name)
+    """Load an encoder that looks at `size` pixels, or adopt a module. `small_images` picks a cheaper default size."""
+    if isinstance(name, Encoder):
+        return name
     if size is not None and not 14 <= size <= limits.ENCODER_SIZE:
         raise RepgError(f"An encoder cannot look at {size} pixels. Give a --size from 14 to {limits.ENCODER_SIZE}.")
-    family = import_module(f".{_FAMILIES[name.partition(':')[0]]}", __name__)
     with torch.inference_mode(False):  # weights made in inference mode could never pass a gradient
-        loaded = family.load(name, size, small_images, None if weights is None else str(weights))
+        if isinstance(name, str):
+            name = canonical_name(name)
+            family = import_module(f".{_FAMILIES[name.partition(':')[0]]}", __name__)
+            loaded = family.load(name, size, small_images, None if weights is None else str(weights))
+        else:
+            loaded = own_module.load(name, size)
+            name = own_module.PREFIX + type(name).__name__
         spec = EncoderSpec(
             name, loaded.size, loaded.weights_hash, loaded.mean, loaded.std, loaded.random_crop, weights is not None
         )
@@ -62,11 +70,19 @@ def load_encoder(
 
 
 def reload_encoder(
-    spec: EncoderSpec, weights: StrPath | None = None, hardware: Hardware | None = None, small_images: bool = False
+    spec: EncoderSpec,
+    given: str | nn.Module | None = None,
+    weights: StrPath | None = None,
+    hardware: Hardware | None = None,
+    small_images: bool = False,
 ) -> Encoder:
-    """The very encoder that made a bank."""
-    if spec.own_weights and weights is None:
-        raise RepgError(f"The bank was built with {spec.name} weights from a file. Give it with --encoder-weights.")
-    encoder = load_encoder(spec.name, spec.size, weights, hardware, small_images)
+    """The very encoder that made a bank. A module that is `given` is checked against it."""
+    if not isinstance(given, nn.Module):
+        given = spec.name
+        if given.startswith(own_module.PREFIX):
+            raise RepgError(f"The bank was built with the module {given}. Pass that as `encoder`, in Python.")
+        if spec.own_weights and weights is None:
+            raise RepgError(f"The bank was built with {given} weights from a file. Give it with --encoder-weights.")
+    encoder = load_encoder(given, spec.size, weights, hardware, small_images)
     encoder.spec.check_fits(spec)
     return encoder

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -55,20 +56,32 @@ class Encoder(nn.Module):
         super().__init__()
         self.spec, self.size, self.embed_text = spec, backbone.size, backbone.embed_text
         self.network = hardware.place(backbone.network)
+        self.anchor: Tensor
+        self.register_buffer("anchor", torch.zeros(0, device=hardware.device, dtype=hardware.dtype), persistent=False)
         self.batch_size = hardware.batch_size(self.size**2 // 4)
         with torch.no_grad():
             _, self.width = self(torch.zeros(1, 3, self.size, self.size, device=hardware.device)).shape
 
     @property
     def hardware(self) -> Hardware:
-        """Read from the weights, since a host such as ComfyUI may move them."""
-        weight = next(self.network.parameters())
-        return Hardware(weight.device, weight.dtype)
+        """Read from a tensor, since a host such as ComfyUI may move it."""
+        return Hardware(self.anchor.device, self.anchor.dtype)
 
     def forward(self, images: Tensor) -> Tensor:
+        return self.network(self._normalised(images)).float()
+
+    def with_texture(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Also the mean of a vision transformer's patch tokens, which tells more of how the whole image looks."""
+        network: Any = self.network
+        if not hasattr(network, "num_prefix_tokens"):
+            return self(images), None
+        tokens = network.forward_features(self._normalised(images))
+        return network.forward_head(tokens).float(), tokens[:, network.num_prefix_tokens :].float().mean(1)
+
+    def _normalised(self, images: Tensor) -> Tensor:
         pixels = self.resized(images) / 2 + 0.5
         mean, std = upload(torch.tensor([self.spec.mean, self.spec.std]), images.device)[..., None, None]
-        return self.network(self.hardware.feed((pixels - mean) / std)).float()
+        return self.hardware.feed((pixels - mean) / std)
 
     def resized(self, images: Tensor) -> Tensor:
         """Squeeze and never crop, so that guidance reaches the whole of a wide image."""

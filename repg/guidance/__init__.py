@@ -1,8 +1,8 @@
 """Representative Guidance."""
 
 from .decoders import PIXELS, Decoder
+from .defaults import settle
 from .guide import Guide
-from .recipe import Recipe, recipe_for
-from .targets import Targets, seeds_from
+from .trajectory import Trajectory
 
-__all__ = ["PIXELS", "Decoder", "Guide", "Recipe", "Targets", "recipe_for", "seeds_from"]
+__all__ = ["PIXELS", "Decoder", "Guide", "Trajectory", "settle"]

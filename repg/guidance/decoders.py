@@ -1,21 +1,44 @@
 """Differentiable ways from a latent x0 to an image in [-1, 1]."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 
 @dataclass(frozen=True)
+class ColourAxes:
+    """How an even change of x0's channels changes the image's colour."""
+
+    colours: Tensor  # (3, channel): the colour that each channel adds
+    directions: Tensor  # (3, channel): the smallest change that adds 1 to red, to green and to blue
+    lightness: Tensor  # (channel,): the unit change that lightens most
+
+
+@dataclass(frozen=True)
 class Decoder:
     decode: Callable[[Tensor], Tensor]
     heavy: bool = False  # decode one image at a time, so that memory does not grow with the batch
+    _axes: dict[object, ColourAxes] = field(default_factory=dict, repr=False, compare=False)
 
     def __call__(self, latents: Tensor) -> Tensor:
         return self.decode(latents)
+
+    @torch.no_grad()
+    def colour_axes(self, like: Tensor) -> ColourAxes:
+        channels, key = like.shape[1], (like.shape[1], like.device)
+        if key not in self._axes:
+            probes = torch.cat([torch.zeros(1, channels), torch.eye(channels) / 2]).to(like)
+            sides = [min(side, 8) for side in like.shape[2:]]
+            means = torch.cat([self(probe[None, :, None, None].repeat(1, 1, *sides)).mean((2, 3)) for probe in probes])
+            colours = 2 * (means[1:] - means[0]).T.float().cpu()
+            axes = colours, torch.linalg.pinv(colours.T, rtol=1e-2), F.normalize(colours.sum(0), dim=0)
+            self._axes[key] = ColourAxes(*(axis.to(like.device) for axis in axes))
+        return self._axes[key]
 
 
 PIXELS = Decoder(lambda images: images.expand(-1, 3, -1, -1))

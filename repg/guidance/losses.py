@@ -23,6 +23,6 @@ def contrastive_loss(similarity: Tensor, target: Tensor, rivals: Tensor, tempera
     return F.softplus(logits.masked_fill(~rivals, -math.inf).logsumexp(1) - own)
 
 
-def doubt(contrastive_losses: Tensor, rivals_per_class: float) -> Tensor:
+def miss_probability(contrastive_losses: Tensor, rivals_per_class: float) -> Tensor:
     """1 - p(target), with each rival class counted once however many prototypes it has. Near 0 on arrival."""
     return (contrastive_losses.expm1() / rivals_per_class).log().sigmoid()

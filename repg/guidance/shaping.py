@@ -9,22 +9,22 @@ from torch import Tensor
 
 from ..imaging.resizing import resize_windows
 from ..system.hardware import upload
+from .spectrum import rms
 
 _ZOOM, _SHIFT = 0.2, 1 / 16  # at most, as fractions of a side
 _SOFTNESS = 1.3  # an encoder that sees single pixels enlarged asks for speckle
-_NATURAL_POWER = 0.013  # images have about this power / frequency^2, in cycles a pixel, at any size
 
 
-def chance(seeds: Sequence[int], sigma: float) -> list[np.random.Generator]:
+def generators(seeds: Sequence[int], sigma: float) -> list[np.random.Generator]:
     """Randomness for each image at this noise level. It needs no step counter and leaves the sampler's noise alone."""
     level = zlib.crc32(f"{sigma:.3e}".encode())  # rounded, so that devices agree
     return [np.random.default_rng([seed, level]) for seed in seeds]
 
 
-def random_views(images: Tensor, size: int, generators: Sequence[np.random.Generator]) -> Tensor:
+def random_views(images: Tensor, size: int, randomness: Sequence[np.random.Generator]) -> Tensor:
     """Zoom, shift and mirror each image, so that a pattern tuned to one patch grid cannot build up."""
     zoom, mirror, y, x = upload(
-        torch.from_numpy(np.stack([g.random(4, np.float32) for g in generators])), images.device
+        torch.from_numpy(np.stack([g.random(4, np.float32) for g in randomness])), images.device
     ).T
     half = (1 - _ZOOM * zoom) / 2
     y, x, turned = 0.5 + _SHIFT * (2 * y - 1), 0.5 + _SHIFT * (2 * x - 1), torch.where(mirror < 0.5, -half, half)
@@ -38,10 +38,7 @@ def mute_colour(gradient: Tensor, kept: float) -> Tensor:
     return torch.lerp(gradient.mean(1, keepdim=True).expand_as(gradient), gradient, kept)
 
 
-def low_pass(gradient: Tensor, sigma: float, exponent: float) -> Tensor:
-    """Favour the frequencies that rise above the noise at this level. The mean goes: it would tint the image."""
-    height, width = gradient.shape[2:]
-    down, across = torch.fft.fftfreq(height, device=gradient.device), torch.fft.rfftfreq(width, device=gradient.device)
-    squared = (down[:, None] ** 2 + across**2).to(gradient.dtype)
-    gain = (1 + sigma**2 * squared / _NATURAL_POWER) ** -exponent * (squared > 0)
-    return torch.fft.irfft2(torch.fft.rfft2(gradient.contiguous()) * gain, (height, width))
+def random_like(gradient: Tensor, seeds: Sequence[int], sigma: float) -> Tensor:
+    """The control: noise of the gradient's size."""
+    noise = np.stack([g.standard_normal(gradient.shape[1:], np.float32) for g in generators(seeds, sigma)])
+    return rms(gradient) * upload(torch.from_numpy(noise), gradient.device)

@@ -8,10 +8,9 @@ import numpy as np
 from ..encoders import canonical_name
 from ..encoders.features import cached_features
 from ..settings.evaluation import Evaluation
-from ..sources import ImageSet, Labels, Run, open_images
+from ..sources import Images, ImageSet, Labels, Run, open_images
 from ..system import processes
 from ..system.errors import RepgError
-from ..system.files import StrPath
 from ..system.hardware import Hardware
 from ..system.progress import Progress, silent
 from .class_scorer import ClassScorer, choose_judge, has_guided
@@ -29,8 +28,8 @@ log = logging.getLogger(__name__)
 
 
 def evaluate(
-    samples: StrPath | ImageSet,
-    reference: StrPath | ImageSet,
+    samples: Images,
+    reference: Images,
     evaluation: Evaluation | None = None,
     device: str | None = None,
     progress: Progress = silent,
@@ -52,7 +51,7 @@ class Evaluator:
 
     def __init__(
         self,
-        reference: StrPath | ImageSet,
+        reference: Images,
         evaluation: Evaluation,
         guides: Sequence[str | None],
         device: str | None,

@@ -3,10 +3,9 @@
 from functools import cached_property
 from pathlib import Path
 
-from ..sources import ImageSet, Labels, open_images
+from ..sources import Images, ImageSet, Labels, open_images
 from ..sources.arrays import stored_statistics
 from ..system.errors import RepgError
-from ..system.files import StrPath
 from ..system.progress import Progress, silent
 from .fit_checks import check_count, check_sizes
 from .statistics import Statistics, as_statistics, read_statistics_only
@@ -14,7 +13,7 @@ from .views import Resized, readable_part
 
 
 class Reference:
-    def __init__(self, source: StrPath | ImageSet, resize: bool = False, progress: Progress = silent) -> None:
+    def __init__(self, source: Images, resize: bool = False, progress: Progress = silent) -> None:
         self._resize, self._progress = resize, progress
         self._statistics_only = read_statistics_only(source)
         self.images = None if self._statistics_only else open_images(source)

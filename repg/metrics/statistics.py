@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..sources import containers
+from ..sources import containers, file_kinds
 from ..system.errors import RepgError
 from .frechet import Gaussian
 
@@ -38,7 +38,7 @@ def read_statistics_only(source: object) -> Statistics:
     if not isinstance(source, str | os.PathLike):
         return {}
     path = Path(source).expanduser()
-    if path.suffix.lower() not in containers.SUFFIXES or not path.is_file():
+    if path.suffix.lower() not in file_kinds.ARRAYS or not path.is_file():
         return {}
     arrays = containers.open_arrays(path)
     keys = list(arrays)

@@ -9,8 +9,9 @@ from einops import rearrange
 
 from ..system.hardware import Hardware
 from ..system.weights import StateDict, load_strictly, renamed
+from .discrete import DiscreteDenoiser
 from .model import Model
-from .schedules import cosine_schedule, linear_schedule
+from .schedules import cosine_schedule, linear_schedule, sigmas_of
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,8 @@ def load_adm(weights: StateDict, architecture: Architecture, hardware: Hardware)
     schedule = {"linear": linear_schedule, "cosine": cosine_schedule}[architecture.noise_schedule](architecture.steps)
     scale = 1000 / architecture.steps if architecture.rescale_timesteps else 1
     shape = (3, architecture.image_size, architecture.image_size)
-    return Model(build_adm(weights, architecture), hardware, schedule, shape, clips=True, timestep_scale=scale)
+    network, sigmas = build_adm(weights, architecture), sigmas_of(schedule)
+    return Model(DiscreteDenoiser(network, hardware, sigmas, clips=True, timestep_scale=scale), shape, sigmas=sigmas)
 
 
 def build_adm(weights: StateDict, architecture: Architecture) -> Any:

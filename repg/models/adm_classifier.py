@@ -41,7 +41,7 @@ class NoisyClassifier(nn.Module):
         load_strictly(self, convert(weights, architecture), "an ADM classifier")
         hardware.place(self)
 
-    def forward(self, x: Tensor, timestep: int) -> Tensor:
+    def forward(self, x: Tensor, timestep: float) -> Tensor:
         maps = self.conv_in(self.hardware.feed(x))
         time = self.time_embedding(self.time_proj(torch.full((len(x),), timestep, device=x.device)).to(maps.dtype))
         for block in self.down_blocks:

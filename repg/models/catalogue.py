@@ -5,8 +5,12 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from ..labels.classes import CIFAR10, imagenet_classes
+from ..settings.run import MODEL_NAMES, Settings
 from ..system.errors import RepgError
+from ..system.files import StrPath
 from ..system.hardware import Hardware
 from ..system.weights import download
 from . import diffusers_models, original_files
@@ -24,13 +28,32 @@ RELEASED_FILES = {
     "iddpm-64": f"{_OPENAI}/march-2021/imagenet64_cond_270M_250K.pt",
     **{f"dit-xl-{n}": f"https://dl.fbaipublicfiles.com/DiT/models/DiT-XL-2-{n}x{n}.pt" for n in (256, 512)},
 }
-NAMES = (*HUB_MODELS, *RELEASED_FILES)
+
+
+def load_model(source: StrPath = "cifar10", vae: str | None = None, hardware: Hardware | None = None) -> Model:
+    """One of the models that --pixel and --latent take, to call or to wrap."""
+    card = find_model(Settings(pixel=source).pixel, vae)
+    if card.takes_prompts:
+        raise RepgError(f"{card.name} is a text-to-image pipeline. Load it with diffusers, for repg.guided().")
+    return replace(card.load(hardware or Hardware.choose()), name=card.name, classes=card.classes, card=card)
+
+
+def describe_own(model: object, device: torch.device) -> ModelCard:
+    """The card of a model that the user made in Python."""
+    if not isinstance(model, Model):
+        raise RepgError(f"A {type(model).__name__} is not a model. Give repg.Model(denoiser, shape), or a name.")
+    classes, size = tuple(model.classes), (model.shape[2] * model.factor, model.shape[1] * model.factor)
+    facts = model.name, model.fingerprint(device), model.vae is not None, classes, lambda hardware: model
+    card = ModelCard(*facts, bank=_bank_for(classes), image_size=size, has_null_label=model.null_label is not None)
+    if known := model.card:
+        return replace(card, bank=known.bank, steps=known.steps, solver_steps=known.solver_steps, cfg=known.cfg)
+    return card
 
 
 def find_model(source: str, vae: str | None = None) -> ModelCard:
     """Describe a model without loading its weights. Catalogue names win over local paths: write ./dit for a folder."""
     source = next((name for name, repository in HUB_MODELS.items() if source == repository), source)
-    if source in NAMES:
+    if source in MODEL_NAMES:
         return _catalogued(source, vae)
     path = Path(source).expanduser()
     if path.is_file():
@@ -38,10 +61,13 @@ def find_model(source: str, vae: str | None = None) -> ModelCard:
     elif path.is_dir() or (re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and path.suffix not in _FILE_SUFFIXES):
         card = diffusers_models.describe(str(path) if path.is_dir() else source, vae)
     else:
-        near = difflib.get_close_matches(source, NAMES, n=3) or NAMES
+        near = difflib.get_close_matches(source, MODEL_NAMES, n=3) or MODEL_NAMES
         raise RepgError(f"There is no model {source!r}. Give a hub id, a folder, a file or one of: {', '.join(near)}.")
-    bank = {CIFAR10: "cifar10", imagenet_classes(): "imagenet"}.get(card.classes, card.bank)
-    return replace(card, bank=bank)
+    return replace(card, bank=_bank_for(card.classes))
+
+
+def _bank_for(classes: tuple[str, ...]) -> str | None:
+    return {CIFAR10: "cifar10", imagenet_classes(): "imagenet"}.get(classes)
 
 
 def _catalogued(name: str, vae: str | None) -> ModelCard:
@@ -51,7 +77,7 @@ def _catalogued(name: str, vae: str | None) -> ModelCard:
         return original_files.load(download(RELEASED_FILES[name]), vae, hardware)
 
     if name == "cifar10":
-        return ModelCard(name, name, False, (), load, bank="cifar10", steps=25, image_size=(32, 32))
+        return ModelCard(name, name, False, (), load, bank="cifar10", steps=25, solver_steps=15, image_size=(32, 32))
     is_dit = name.startswith("dit")
     classes = () if name.endswith("uncond") else imagenet_classes()
     side = next(map(int, re.findall(r"\d+", name)), 256)

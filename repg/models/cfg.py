@@ -6,15 +6,15 @@ x0 is linear in the predicted noise, so mixing one is mixing the other.
 import torch
 from torch import Tensor
 
-from .model import Denoiser, Prediction, clip
+from .denoiser import Denoiser, Prediction, clip
 
 
 def null_label_cfg(denoise: Denoiser, null_label: int, scale: float, channels: int | None = None) -> Denoiser:
     """One network, both passes in one batch. DiT's published scores mix only the first three `channels`."""
 
-    def guided(x: Tensor, timestep: int, labels: Tensor | None) -> Prediction:
+    def guided(x: Tensor, sigma: float, labels: Tensor | None) -> Prediction:
         assert labels is not None
-        both = denoise(torch.cat([x, x]), timestep, torch.cat([labels, torch.full_like(labels, null_label)]))
+        both = denoise(torch.cat([x, x]), sigma, torch.cat([labels, torch.full_like(labels, null_label)]))
         conditional, unconditional = both.x0.chunk(2)
         x0 = conditional.clone()
         x0[:, :channels] = torch.lerp(unconditional, conditional, scale)[:, :channels]
@@ -26,8 +26,8 @@ def null_label_cfg(denoise: Denoiser, null_label: int, scale: float, channels: i
 def two_network_cfg(conditional: Denoiser, unconditional: Denoiser, scale: float) -> Denoiser:
     """ADM-CLSFree as the RepG authors run it, with scale = 1 + w."""
 
-    def guided(x: Tensor, timestep: int, labels: Tensor | None) -> Prediction:
-        told, untold = conditional(x, timestep, labels), unconditional(x, timestep, None)
+    def guided(x: Tensor, sigma: float, labels: Tensor | None) -> Prediction:
+        told, untold = conditional(x, sigma, labels), unconditional(x, sigma, None)
         return Prediction(clip(torch.lerp(untold.x0, told.x0, scale)), told.variance_mix, told.x0)
 
     return guided

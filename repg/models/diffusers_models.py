@@ -8,12 +8,14 @@ import numpy as np
 
 from ..labels.classes import imagenet_classes, numbered
 from ..system.errors import RepgError
-from ..system.files import content_hash, hub_cache
+from ..system.files import hub_cache, path_hash
 from ..system.hardware import Hardware
 from ..system.weights import downloading
 from .diffusers_files import load_network, read_config
+from .discrete import DiscreteDenoiser
 from .dit import restore_original_behaviour
 from .model import Model, ModelCard
+from .schedules import sigmas_of
 from .vae import Vae
 
 
@@ -23,13 +25,13 @@ def describe(source: str, vae: str | None) -> ModelCard:
     name = Path(source).resolve().name if Path(source).is_dir() else source
     card = ModelCard(
         name,
-        local_identity(source),
+        path_hash(Path(source)) if Path(source).is_dir() else source,
         latent=True,
         classes=(),
         load=lambda hardware: _load_pipeline(source, index, vae, hardware),
     )
     if "text_encoder" in index:
-        return replace(card, takes_prompts=True, bank="imagenet", steps=None, cfg=None)
+        return replace(card, takes_prompts=True, steps=None, solver_steps=None, cfg=None)
 
     is_dit = index.get("_class_name") == "DiTPipeline"
     if not is_dit and (index.get("unet", [None])[-1] != "UNet2DModel" or "vqvae" in index or "vae" in index):
@@ -51,10 +53,9 @@ def describe(source: str, vae: str | None) -> ModelCard:
 
     def load(hardware: Hardware) -> Model:
         network = load_network("DiTTransformer2DModel" if is_dit else "UNet2DModel", source, subfolder)
-        abar, predicts, clips = _read_scheduler(scheduler, source)
-        model = Model(
-            network, hardware, abar, (network.config.in_channels, height, width), predicts, clips and not is_dit
-        )
+        sigmas, predicts, clips = _read_scheduler(scheduler, source)
+        denoiser = DiscreteDenoiser(network, hardware, sigmas, predicts, clips and not is_dit)
+        model = Model(denoiser, (network.config.in_channels, height, width), sigmas=sigmas)
         if is_dit:
             restore_original_behaviour(network)
             model.vae = Vae.load(vae_source, vae_folder[:-1] or None, hardware)
@@ -64,26 +65,16 @@ def describe(source: str, vae: str | None) -> ModelCard:
     return replace(
         card,
         latent=is_dit,
-        classes=_class_names(index, count),
+        classes=class_names(index, count),
         load=load,
         cfg=1.5 if is_dit else 1,
         image_size=(width * factor, height * factor),
     )
 
 
-def local_identity(source: str) -> str:
-    """A hash of a local file or folder, which may change under its name. A published name stands for itself."""
-    path = Path(source)
-    if not path.exists():
-        return source
-    inside = [
-        file for file in sorted(path.rglob("*")) if not any(p.startswith(".") for p in file.relative_to(path).parts)
-    ]
-    return content_hash([file for file in [path, *inside] if file.is_file()])
-
-
-def _class_names(index: dict[str, Any], count: int) -> tuple[str, ...]:
+def class_names(index: dict[str, Any], count: int) -> tuple[str, ...]:
     labels = index.get("id2label") or {}
+    labels = {str(number): name for number, name in labels.items()}
     names = tuple(str(labels.get(number, number)) for number in numbered(count))
     # ImageNet's words are ambiguous (it has two cranes), and its WordNet ids are not.
     if count == 1000 and names[0].startswith("tench" if labels else "0"):
@@ -98,7 +89,7 @@ def _read_scheduler(config: dict[str, Any], source: str) -> tuple[np.ndarray, st
         raise RepgError(f"{source} was not trained on a DDPM schedule. Guide it through repg.guided() in Python.")
     scheduler: Any = DDPMScheduler.from_config(config)
     abar = np.cumprod(1 - scheduler.betas.double().numpy()).clip(min=2**-32)  # zero-SNR schedules end at 0
-    return abar, scheduler.config.prediction_type, scheduler.config.clip_sample
+    return sigmas_of(abar), scheduler.config.prediction_type, scheduler.config.clip_sample
 
 
 def _load_pipeline(source: str, index: dict[str, Any], vae: str | None, hardware: Hardware) -> Any:

@@ -8,8 +8,9 @@ import torch
 from ..system.errors import RepgError, explained
 from ..system.hardware import Hardware
 from ..system.weights import StateDict, load_strictly, renamed
+from .discrete import DiscreteDenoiser
 from .model import Model
-from .schedules import linear_schedule
+from .schedules import linear_schedule, sigmas_of
 from .vae import Vae
 
 _HEADS_BY_WIDTH = {384: 6, 768: 12, 1024: 16, 1152: 16}  # DiT-S, B, L and XL
@@ -33,13 +34,13 @@ def load_dit(weights: StateDict, heads: int | None, vae: str, hardware: Hardware
     network = build_dit(weights, heads)
     config = network.config
     shape = (config.in_channels, config.sample_size, config.sample_size)
+    sigmas = sigmas_of(linear_schedule(1000))
     return Model(
-        network,
-        hardware,
-        linear_schedule(1000),
+        DiscreteDenoiser(network, hardware, sigmas),
         shape,
-        null_label=config.num_embeds_ada_norm,
         vae=Vae.load(vae, None, hardware),
+        null_label=config.num_embeds_ada_norm,
+        sigmas=sigmas,
     )
 
 

@@ -1,86 +1,81 @@
-"""What every diffusion model looks like to the sampler."""
+"""A denoiser with all that a sampler must know about it; and what is known of one before it is loaded."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from ..sources.base import SMALL_IMAGE
+from ..system.errors import RepgError
+from ..system.files import digest
 from ..system.hardware import Hardware
-from .vae import Vae
+from .denoiser import Prediction
+from .schedules import sigma_table
+from .vae import as_vae
 
 
-@dataclass(frozen=True)
-class Prediction:
-    x0: Tensor
-    variance_mix: Tensor | None = None  # learned: 0 is the posterior's variance and 1 is beta
-    conditional_x0: Tensor | None = None  # before two-network CFG, where the authors take their gradient
-
-
-Denoiser = Callable[[Tensor, int, Tensor | None], Prediction]
-"""Maps (x, timestep, labels) to a prediction."""
-
-
-@dataclass
+@dataclass(eq=False)
 class Model:
-    """A loaded network. Calling it denoises."""
+    """`denoiser(x, sigma, labels)` gives x0, where x = x0 + sigma * noise and images are in [-1, 1]."""
 
-    network: nn.Module  # a diffusers UNet or DiT
-    hardware: Hardware
-    alphas_cumprod: np.ndarray
-    shape: tuple[int, int, int]
-    predicts: str = "epsilon"
-    clips: bool = False
-    null_label: int | None = None
-    timestep_scale: float = 1
-    vae: Vae | None = None
-    _forward: Callable[..., Any] = field(init=False, repr=False)
-    _least_batch: int = field(init=False, repr=False)
+    denoiser: Callable[[Tensor, float, Tensor | None], Tensor | Prediction]
+    shape: Sequence[int]  # (channels, height, width) of x
+    classes: Sequence[str] = ()  # what the labels index; empty if unconditional
+    vae: Any = None
+    null_label: int | None = None  # the label that means no class, for CFG
+    sigmas: Any = field(default=(0.002, 80.0), repr=False)  # the least and the most, or every level, rising
+    name: str = ""
+    card: "ModelCard | None" = field(default=None, repr=False)  # of a model that repg loaded, for its defaults
 
     def __post_init__(self) -> None:
-        self._forward = self.hardware.place(self.network)
-        # One head of one image takes another path through torch's CPU attention, and would round unlike in a batch.
-        single_head = any(getattr(layer, "heads", None) == 1 for layer in self.network.modules())
-        self._least_batch = 2 if single_head and self.hardware.is_16_bit_cpu else 1
+        if not callable(self.denoiser) or np.shape(self.shape) != (3,):
+            raise RepgError("A Model takes a function of (x, sigma, labels), and x's (channels, height, width).")
+        self.shape, self.classes = tuple(self.shape), tuple(map(str, self.classes))
+        self.sigmas, self.vae = sigma_table(self.sigmas), as_vae(self.vae)
+        self.name = self.name or getattr(self.denoiser, "__name__", type(self.denoiser).__name__)
+
+    def __call__(self, x: Tensor, sigma: float, labels: Tensor | None = None) -> Tensor:
+        return self.predict(x, sigma, labels).x0
+
+    def predict(self, x: Tensor, sigma: float, labels: Tensor | None) -> Prediction:
+        answer = self.denoiser(x, sigma, labels)
+        prediction = answer if isinstance(answer, Prediction) else Prediction(answer)
+        if not isinstance(prediction.x0, Tensor) or prediction.x0.shape != x.shape:
+            raise RepgError(f"{self.name} did not return a tensor of x's shape. Have it return the predicted x0.")
+        return replace(prediction, x0=prediction.x0.detach().to(x.dtype))
+
+    def with_denoiser(self, denoiser: Callable[..., Tensor], name: str = "") -> "Model":
+        """This model with another denoiser, such as one that wraps it in a guidance method."""
+        return replace(self, denoiser=denoiser, name=name)
+
+    @cached_property
+    def factor(self) -> int:
+        """Pixels to a side of a latent cell."""
+        return self.vae.factor_at(self.shape) if self.vae else 1
 
     @property
     def pixels(self) -> int:
         """The area of a finished image."""
-        return self.shape[1] * self.shape[2] * (self.vae.factor if self.vae else 1) ** 2
+        return self.shape[1] * self.shape[2] * self.factor**2
 
     def compile(self) -> None:
-        """Fuse kernels and, on CUDA, replay each call as one graph."""
-        self._forward = torch.compile(self.network, mode="reduce-overhead", dynamic=False)
+        if compile_ := getattr(self.denoiser, "compile", None):
+            compile_()
 
-    def __call__(self, x: Tensor, timestep: int, labels: Tensor | None) -> Prediction:
-        count = max(len(x), self._least_batch)
-        timesteps = torch.full((count,), timestep * self.timestep_scale, device=x.device)
-        fed, labels = self.hardware.feed(x.expand(count, -1, -1, -1)), None if labels is None else labels.expand(count)
-        output = self._forward(fed, timesteps, labels, return_dict=False)[0][: len(x)]
-        output = output.to(x.dtype, copy=True)  # a CUDA graph overwrites its output on the next call
-        predicted, variance = output[:, : x.shape[1]], output[:, x.shape[1] :]
-        abar = float(self.alphas_cumprod[timestep])
-        x0 = predicted_x0(self.predicts, x, predicted, signal=abar**0.5, noise=(1 - abar) ** 0.5)
-        return Prediction(clip(x0) if self.clips else x0, (variance + 1) / 2 if variance.numel() else None)
-
-
-def x0_weights(predicts: str, signal: float, noise: float) -> tuple[float, float]:
-    """(a, b) such that x0 = a * x + b * output, where x = signal * x0 + noise * epsilon."""
-    if predicts == "epsilon":
-        return 1 / signal, -noise / signal
-    return {"v_prediction": (signal, -noise), "flow_prediction": (1.0, -noise), "sample": (0.0, 1.0)}[predicts]
-
-
-def predicted_x0(predicts: str, x: Tensor, output: Tensor, signal: float, noise: float) -> Tensor:
-    from_x, from_output = x0_weights(predicts, signal, noise)
-    return from_x * x + from_output * output
-
-
-def clip(x0: Tensor) -> Tensor:
-    """Clamp to the range of images, but turn infinities into NaN so that an overflow is not hidden."""
-    return x0.clamp(-1, 1) + 0 * x0
+    @torch.no_grad()
+    def fingerprint(self, device: torch.device) -> str:
+        """A hash of what it does, since a function or its weights may change under one name."""
+        noise = torch.randn(1, *self.shape, generator=torch.Generator().manual_seed(0)).to(device)
+        labels = torch.zeros(1, dtype=torch.int64, device=device) if self.classes else None
+        levels = np.geomspace(self.sigmas[0], self.sigmas[-1], 12).tolist()
+        answers = [self(noise * (1 + sigma), sigma, labels) for sigma in levels]
+        answers += [self.vae.decode(noise)] if self.vae else []
+        return digest([hashlib.sha256(answer.cpu().numpy().tobytes()).hexdigest() for answer in answers], levels)
 
 
 @dataclass(frozen=True)
@@ -88,12 +83,18 @@ class ModelCard:
     """What is known of a model before its weights are loaded."""
 
     name: str  # for people, so never a path
-    identity: str  # the name of a published model, or the hash of local files
+    identity: str  # the name of a published model, or a hash
     latent: bool
     classes: tuple[str, ...]  # empty if unconditional
     load: Callable[[Hardware], Any]  # gives a Model, or a diffusers pipeline if it takes prompts
     takes_prompts: bool = False
     bank: str | None = None
-    steps: int | None = 50
+    steps: int | None = 50  # for first-order samplers
+    solver_steps: int | None = 25  # for DPM-Solver++
     image_size: tuple[int, int] | None = None  # (width, height)
     cfg: float | None = 1
+    has_null_label: bool = False
+
+    @property
+    def draws_small_images(self) -> bool:
+        return self.image_size is not None and max(self.image_size) <= SMALL_IMAGE

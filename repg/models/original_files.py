@@ -10,7 +10,7 @@ from typing import Any
 
 from ..labels.classes import imagenet_classes, numbered
 from ..system.errors import RepgError, explained
-from ..system.files import content_hash
+from ..system.files import path_hash
 from ..system.hardware import Hardware
 from ..system.weights import StateDict, read_checkpoint
 from .adm import Architecture, load_adm, recognise
@@ -30,7 +30,7 @@ def describe(path: Path, vae: str | None) -> ModelCard:
         )
     count = len(weights[LABEL_TABLE]) - 1 if is_dit else len(weights.get("label_emb.weight", ()))
     classes = imagenet_classes() if count == 1000 else numbered(count)
-    identity = content_hash([file for file in (path, path.with_suffix(".json")) if file.exists()])
+    identity = path_hash(path)
     card = ModelCard(path.name, identity, is_dit, classes, lambda hardware: load(path, vae, hardware))
     if is_dit:
         return replace(card, cfg=1.5)

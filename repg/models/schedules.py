@@ -1,8 +1,12 @@
-"""Noise schedules, as tables of abar in float64, and the timesteps that a sampler keeps."""
+"""Noise schedules, as tables in float64, and the levels that a sampler keeps."""
+
+from typing import Any
 
 import numpy as np
 
 from ..system.errors import RepgError
+
+_KARRAS_RANGE, _KARRAS_RHO = (0.03, 40.0), 5  # at 32 cells a side; beyond these levels, steps are wasted
 
 
 def linear_schedule(length: int) -> np.ndarray:
@@ -13,6 +17,36 @@ def cosine_schedule(length: int) -> np.ndarray:
     """Nichol and Dhariwal (2021), Eq. 17."""
     curve = np.cos((np.arange(length + 1) / length + 0.008) / 1.008 * np.pi / 2) ** 2
     return np.cumprod(np.maximum(curve[1:] / curve[:-1], 0.001))
+
+
+def sigmas_of(alphas_cumprod: np.ndarray) -> np.ndarray:
+    return np.sqrt((1 - alphas_cumprod) / alphas_cumprod)
+
+
+def sigma_table(levels: Any) -> np.ndarray:
+    """A model's rising noise levels. A continuous model, which gives only its least and most, gets a thousand."""
+    table = np.asarray(levels, np.float64)
+    if table.ndim != 1 or len(table) < 2 or not (0 < table[0] < table[-1] < np.inf and (np.diff(table) >= 0).all()):
+        raise RepgError("A model's sigmas must be finite, above 0 and rising, such as (0.002, 80).")
+    return karras_sigmas(table[0], table[1], 1000, rho=7)[::-1] if len(table) == 2 else table
+
+
+def timestep_at(table: np.ndarray, sigma: float) -> float:
+    """Fractional, for a level between two of the table's."""
+    return float(np.interp(np.log(sigma), np.log(table), np.arange(len(table))))
+
+
+def karras_sigmas(least: float, most: float, steps: int, rho: float) -> np.ndarray:
+    """Karras et al. (2022), Eq. 5."""
+    return np.linspace(most ** (1 / rho), least ** (1 / rho), steps) ** rho
+
+
+def sampling_sigmas(table: np.ndarray, steps: int, spacing: str, scale: float = 1) -> list[float]:
+    """The level of each step, noisiest first, and then 0. An x `scale` times as wide needs as much more noise."""
+    if spacing == "karras":
+        least, most = np.clip(np.multiply(_KARRAS_RANGE, (1, scale)), table[0], table[-1])
+        return [*karras_sigmas(least, most, steps, _KARRAS_RHO).tolist(), 0.0]
+    return [*table[respace(len(table), steps, spacing)].tolist(), 0.0]
 
 
 def respace(length: int, steps: int, spacing: str = "even") -> list[int]:

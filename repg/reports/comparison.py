@@ -17,12 +17,13 @@ from ..runs.sampling_job import carry_out
 from ..settings.evaluation import Evaluation
 from ..settings.run import Settings
 from ..settings.seeds import parse_seeds
-from ..sources import ImageSet, Labels, open_images
+from ..sources import Images, ImageSet, Labels, open_images
 from ..system import processes
 from ..system.errors import RepgError
 from ..system.files import StrPath
 from ..system.progress import Progress, silent
 from .names import numbered_where_equal, short_names
+from .nearness import add_nearness
 from .output import write_report
 from .results import Comparison
 from .rows import Row
@@ -34,7 +35,7 @@ def compare(
     settings: Settings,
     vary: Sequence[str] | NamedRows,
     output: StrPath,
-    reference: StrPath | ImageSet | None = None,
+    reference: Images | None = None,
     evaluation: Evaluation | None = None,
     progress: Progress = silent,
 ) -> Comparison:
@@ -56,13 +57,13 @@ def compare(
             check_count(len(parse_seeds(plan.settings.seeds)), "each variant")
             labels = Labels(plan.classes, np.array(plan.labels)) if plan.labels else None
             evaluator.prepare(_image_size(plan), labels, indexed=True, as_row=True)
-    return _report(_sample_rows(entries, Path(output), progress), Path(output), evaluator, progress)
+    return _report(_sample_rows(entries, Path(output), progress), Path(output), evaluator, progress, plans)
 
 
 def compare_runs(
-    finished: Sequence[ImageSet | StrPath] | Mapping[str, ImageSet | StrPath],
+    finished: Sequence[Images] | Mapping[str, Images],
     output: StrPath,
-    reference: StrPath | ImageSet | None = None,
+    reference: Images | None = None,
     evaluation: Evaluation | None = None,
     device: str | None = None,
     progress: Progress = silent,
@@ -81,8 +82,12 @@ def compare_runs(
     return _report(rows, Path(output), evaluator, progress)
 
 
-def _report(rows: list[Row], output: Path, evaluator: Evaluator | None, progress: Progress) -> Comparison:
+def _report(
+    rows: list[Row], output: Path, evaluator: Evaluator | None, progress: Progress, plans: Sequence[Plan] = ()
+) -> Comparison:
     comparison = score_comparison(rows, evaluator, progress)
+    if evaluator is None:
+        add_nearness(comparison, plans, progress)
     processes.on_main(lambda: write_report(comparison, output))
     return comparison
 

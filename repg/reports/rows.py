@@ -33,9 +33,7 @@ class Row:
 
     @property
     def steers(self) -> bool:
-        if "aim" in self.settings:
-            return bool(self.settings["aim"] == "steer")
-        return bool(self.settings.get("colour_pull"))  # format 1 stored no aim, and only steering had this
+        return self.settings.get("aim") == "steer"
 
     @property
     def seconds(self) -> float | None:

@@ -21,7 +21,7 @@ Identify = Callable[[Settings], object]
 
 _ALIASES = {"bank": "prototypes", "selection": "select", "gamma": "strength", "h": "temperature", "class": "classes"}
 # Pairing needs these to be shared, or they do not change the images.
-_FIXED = {"seeds", "classes", "class_names", "device", "batch", "compile", "npz"}
+_FIXED = {"seeds", "classes", "class_names", "device", "batch", "compile", "npz", "beside_unguided"}
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,9 @@ def _is_unguided(settings: Settings) -> bool:
 
 
 def _unguided(settings: Settings) -> Settings:
-    return replace(settings, strength=0, control=False, classifier_guidance="none" if settings.classifier else None)
+    return replace(
+        settings, strength=0, control=False, classifier_guidance="none" if settings.classifier_guidance else None
+    )
 
 
 def _unguided_name(settings: Settings, axes: Mapping[str, Sequence[Any]], identify: Identify) -> str:

@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..banks.inspection import similarity
 from ..guidance import Decoder
+from ..guidance.vae_decoders import decoder_for
 from ..imaging.pictures import to_uint8
 from ..imaging.resizing import resize
-from ..sampling.vae_decoders import decoder_for
+from ..settings.record import RECORD
 from ..settings.run import Settings
-from ..sources.run_folder import RECORD, TRACED_SEEDS, Run, trace_frames
+from ..sources.run_folder import TRACED_SEEDS, Run, trace_frames
 from ..system import processes
 from ..system.errors import is_out_of_memory
 from ..system.files import StrPath, sole_writer
 from ..system.progress import Progress, silent
-from .painters import Painter, make_painter
+from .generator import Generator
+from .pipeline_generator import PipelineGenerator
 from .plan import Plan, make_plan
+from .sampler_generator import SamplerGenerator
 from .store import Batch, RunStore
 
 _TRACE_SIDE = 256
@@ -38,12 +43,18 @@ def sample(settings: Settings | None = None, output: StrPath | None = None, prog
     plan = make_plan(settings or Settings(), progress)
     readable = re.sub(r"\W+", "-", plan.model.name.rsplit("/", 1)[-1]).strip("-")
     folder = Path(output) if output else Path("runs", f"{readable}-{plan.identity}")
-    return carry_out(plan, folder, lambda: plan.model.load(plan.hardware), progress)
+    return carry_out(plan, folder, cache(lambda: plan.model.load(plan.hardware)), progress)
+
+
+def make_generator(plan: Plan, loaded: Any) -> Generator:
+    """`loaded` is what the plan's model card loads."""
+    return PipelineGenerator(plan, loaded) if plan.model.takes_prompts else SamplerGenerator(plan, loaded)
 
 
 def carry_out(plan: Plan, folder: Path, load_model: Callable[[], Any], progress: Progress) -> Run:
     # Looked at before the model loads, so that a wrong folder is refused at once and a finished run costs nothing.
-    painter = make_painter(plan, load_model()) if processes.on_main(lambda: RunStore(folder, plan).pending) else None
+    unfinished = processes.on_main(lambda: RunStore(folder, plan).pending)
+    generator = make_generator(plan, load_model()) if unfinished else None
     with ExitStack() as held:
         stores: list[RunStore] = []  # only the main process has one
 
@@ -56,32 +67,38 @@ def carry_out(plan: Plan, folder: Path, load_model: Callable[[], Any], progress:
         pending = processes.on_main(begin)
         with ThreadPoolExecutor(1) as writer:  # one batch is written while the next is sampled
             writing: list[Future[None]] = []
-            for batch in _Job(plan, painter, progress).batches(pending) if painter else ():
+            for batch in _Job(plan, generator, progress).batches(pending) if generator else ():
                 for write in writing:
                     write.result()
                 writing = [writer.submit(store.add, batch) for store in stores]
             processes.on_main(lambda: [write.result() for write in writing])
-        return processes.on_main(lambda: stores[0].finish())
+        unguided = None
+        if plan.settings.beside_unguided and plan.guidance:
+            twin = replace(plan, settings=replace(plan.settings, strength=0, npz=False), guidance=None)
+            unguided = carry_out(twin, folder / "unguided", load_model, lambda _, *done: progress("Unguided", *done))
+        return processes.on_main(lambda: stores[0].finish(unguided))
 
 
 class _Job:
-    def __init__(self, plan: Plan, painter: Painter, progress: Progress) -> None:
-        self.plan, self.painter, self.progress = plan, painter, progress
-        self.size = processes.on_main(lambda: plan.settings.batch or painter.batch_size)
+    def __init__(self, plan: Plan, generator: Generator, progress: Progress) -> None:
+        self.plan, self.generator, self.progress = plan, generator, progress
+        self.size = processes.on_main(lambda: plan.settings.batch or generator.batch_size)
         self.traced, self.done = set(plan.seeds[:TRACED_SEEDS]), 0
 
     def batches(self, seeds: list[int]) -> Iterator[Batch]:
         self.done = len(self.plan.seeds) - len(seeds)
         size = max(1, min(self.size, -(-len(seeds) // processes.count())))
-        for parts in processes.shared_map(self._paint_all, [seeds[i : i + size] for i in range(0, len(seeds), size)]):
+        for parts in processes.shared_map(
+            self._generate_all, [seeds[i : i + size] for i in range(0, len(seeds), size)]
+        ):
             yield from parts
 
-    def _paint_all(self, seeds: Sequence[int]) -> list[Batch]:
+    def _generate_all(self, seeds: Sequence[int]) -> list[Batch]:
         """In smaller and smaller batches, if memory runs out."""
         parts: list[Batch] = []
         while seeds:
             try:
-                parts.append(self._paint(seeds[: self.size]))
+                parts.append(self._generate(seeds[: self.size]))
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error) or min(self.size, len(seeds)) == 1:
                     raise
@@ -91,7 +108,7 @@ class _Job:
                 seeds = seeds[len(parts[-1].seeds) :]
         return parts
 
-    def _paint(self, seeds: Sequence[int]) -> Batch:
+    def _generate(self, seeds: Sequence[int]) -> Batch:
         traced = sum(seed in self.traced for seed in seeds)  # seeds ascend, so these come first
         frames: list[Tensor] = []
         step, share, total = 0, len(seeds) * processes.count(), len(self.plan.seeds)
@@ -104,15 +121,29 @@ class _Job:
             self.progress("Sampling", min(self.done * steps + share * step, total * steps), total * steps)
 
         start = time.perf_counter()
-        images = to_uint8(self.painter.paint(seeds, watch))
+        images = to_uint8(self.generator.generate(seeds, watch))
         seconds = time.perf_counter() - start
         self.done += share
         traces = {seeds[row]: np.concatenate([self._preview(x0[row, None]) for x0 in frames]) for row in range(traced)}
-        return Batch(seeds, images, traces, seconds)
+        return Batch(seeds, images, traces, seconds, self.generator.sigmas, self._outcome(images))
+
+    def _outcome(self, images: np.ndarray) -> dict[str, Any] | None:
+        guide, trajectory = self.generator.guide, self.generator.trajectory
+        if guide is None or trajectory is None:
+            return None
+        real = guide.bank.real_nearness
+        return {
+            "aim": guide.wanted.aim or f"none, under the rule {guide.wanted.rule}",
+            "target": guide.target_in_words,
+            "guided_steps": trajectory.guided_steps,
+            "steps": len(trajectory.schedule),
+            "nearness": similarity(images, guide.bank, guide.encoder).mean().item(),
+            "real_nearness": real and real[0],
+        }
 
     @cached_property
     def _previewer(self) -> Decoder:
-        return decoder_for(self.painter.vae, "fitted", self.plan.hardware)
+        return decoder_for(self.generator.vae, "fitted", self.plan.hardware)
 
     @torch.no_grad()
     def _preview(self, x0: Tensor) -> np.ndarray:

@@ -1,8 +1,6 @@
 """Writing a run's folder. An image's file exists only once it is whole, so the files themselves say what is left."""
 
 import json
-import math
-import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +9,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..imaging.pictures import grid, save_png
+from ..imaging.pictures import save_png
+from ..settings.record import RECORD, RUN_FORMAT, read_record
 from ..settings.seeds import format_seeds
-from ..sources.run_folder import RECORD, RUN_FORMAT, Run, finished_seeds, image_name, read_record, trace_path
-from ..system.errors import RepgError, explained
+from ..sources.run_folder import Run, finished_seeds, image_name, trace_path
+from ..system.errors import RepgError
 from ..system.files import atomic, write_text
+from .description import distinguishing
+from .exports import GRID_IMAGES, overview, write_npz
 from .plan import Plan
-
-_GRID_IMAGES, _GRID_TILE, _LEAST_TILE = 100, 256, 96
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,8 @@ class Batch:
     images: np.ndarray
     traces: dict[int, np.ndarray]
     seconds: float
+    sigmas: Sequence[float]
+    outcome: dict[str, Any] | None  # what guidance did; its nearness is the batch's mean
 
 
 class RunStore:
@@ -34,20 +35,14 @@ class RunStore:
         """Refuses a folder that holds anything but this plan's own run."""
         self.folder, self.plan = folder, plan
         self.finished = set(finished_seeds(folder))
-        self.record: dict[str, Any] = {
-            "format": RUN_FORMAT,
-            "settings": plan.description,
-            "seeds": "",
-            "seconds_per_image": None,
-            "classes": list(plan.classes),
-            "labels": plan.labels,
-        }
+        self.record: dict[str, Any] = {"format": RUN_FORMAT, **plan.record, "seeds": "", "seconds_per_image": None}
+        self.text = {"format": RUN_FORMAT, **plan.record["settings"], "derived": plan.record["derived"]}
         if not (folder / RECORD).exists():
             if folder.is_file() or any(not path.name.startswith(".") for path in folder.glob("*")):
                 raise RepgError(f"{folder} exists and is not a run. Choose a new or empty folder with -o.")
         elif (existing := read_record(folder)) and self.finished:
             self._check_same(existing)
-            self.record = existing
+            self.record = existing | plan.record
 
     @property
     def pending(self) -> list[int]:
@@ -62,22 +57,32 @@ class RunStore:
             (self.folder / "samples.npz").rename(self.folder / ".samples.npz.stale")
 
     def add(self, batch: Batch) -> None:
-        labels = self.plan.labels
+        plan = self.plan
         for seed, image in zip(batch.seeds, batch.images, strict=True):
             if seed in batch.traces:
                 with atomic(trace_path(self.folder, seed)) as partial, partial.open("wb") as file:
                     np.save(file, batch.traces[seed])
-            own = {"seed": seed} | ({"class": self.plan.classes[labels[seed % len(labels)]]} if labels else {})
-            save_png(Image.fromarray(image), self.folder / image_name(seed), self.plan.description | own)
-        seconds = (self.record["seconds_per_image"] or 0) * len(self.finished) + batch.seconds
+            own = {"seed": seed} | ({"class": plan.classes[plan.label_of(seed)]} if plan.labels else {})
+            save_png(Image.fromarray(image), self.folder / image_name(seed), self.text | own)
         self.finished.update(batch.seeds)
-        self.record["seconds_per_image"] = seconds / len(self.finished)
+
+        def running_mean(before: float | None, batch_mean: float) -> float:
+            return (
+                batch_mean if before is None else before + (batch_mean - before) * len(batch.seeds) / len(self.finished)
+            )
+
+        seconds = running_mean(self.record["seconds_per_image"], batch.seconds / len(batch.seeds))
+        self.record |= {"seconds_per_image": seconds, "sigmas": [float(f"{sigma:.4g}") for sigma in batch.sigmas]}
+        if batch.outcome:
+            nearness = running_mean(self.record.get("outcome", {}).get("nearness"), batch.outcome["nearness"])
+            self.record["outcome"] = batch.outcome | {"nearness": nearness}
         self._write_record()
 
-    def finish(self) -> Run:
+    def finish(self, unguided: Run | None) -> Run:
         """Write the grid and npz of the whole folder, and return the images that the plan asked for."""
         run, stale = Run(self.folder), self.folder / ".samples.npz.stale"
-        save_png(_overview(run), run.grid, self.plan.description)
+        shown = [unguided, Run(self.folder, self.plan.seeds)] if unguided else [run]
+        save_png(overview(shown), run.grid, self.text | {"seeds": format_seeds(shown[-1].seeds[:GRID_IMAGES])})
         if (self.plan.settings.npz or stale.exists()) and not (self.folder / "samples.npz").exists():
             write_npz(run, self.folder / "samples.npz")
         stale.unlink(missing_ok=True)
@@ -87,43 +92,14 @@ class RunStore:
         write_text(self.folder / RECORD, json.dumps(self.record, indent=1) + "\n")
 
     def _check_same(self, existing: dict[str, Any]) -> None:
-        old, new = existing["settings"], self.plan.description
-        changed = [key for key in new | old if key != "model" and old.get(key) != new.get(key)]  # files may be renamed
-        if changed or any(existing[key] != self.record[key] for key in ("classes", "labels")):
-            how = (
-                f"{changed[0]} was {old.get(changed[0])}, not {new.get(changed[0])}"
-                if changed
-                else "its classes differ"
+        old, new = distinguishing(existing), distinguishing(self.record)
+        changed = [name for name in new | old if old.get(name) != new.get(name)]
+        if "recipe" in changed and existing["settings"].get("rule") == new.get("rule"):
+            raise RepgError(
+                f"{self.folder} was guided by an earlier recipe, which this repg no longer has, so more images would "
+                "not match it. It still opens, scores and compares. Sample into another folder with -o."
             )
+        if changed or any(existing[key] != self.record[key] for key in ("classes", "labels")):
+            name = next((name for name in changed if name not in ("recipe", "bank")), "bank")
+            how = f"{name} was {old.get(name)}, not {new.get(name)}" if changed else "its classes differ"
             raise RepgError(f"{self.folder} holds a run with other settings ({how}). Choose another folder with -o.")
-
-
-def _overview(run: Run) -> Image.Image:
-    """The first images, with a column for each class where that fits."""
-    tiles = []
-    for index in range(min(len(run), _GRID_IMAGES)):
-        tile = _read(run, index)
-        tile.thumbnail((_GRID_TILE, _GRID_TILE))
-        zoom = max(1, _LEAST_TILE // max(tile.size))
-        tiles.append(np.asarray(tile).repeat(zoom, 0).repeat(zoom, 1))
-    classes = len(run.record["labels"])
-    columns = classes if 4 <= classes <= 10 and len(tiles) >= 2 * classes else math.ceil(len(tiles) ** 0.5)
-    return grid([tiles[start : start + columns] for start in range(0, len(tiles), columns)])
-
-
-def write_npz(run: Run, path: Path) -> None:
-    """ADM's format, written an image at a time: np.savez would need all of them in memory."""
-    header = {"descr": "|u1", "fortran_order": False, "shape": (len(run), *np.asarray(_read(run, 0)).shape)}
-    with atomic(path) as partial, zipfile.ZipFile(partial, "w") as archive:
-        with archive.open("arr_0.npy", "w", force_zip64=True) as member:
-            np.lib.format.write_array_header_1_0(member, header)
-            for index in range(len(run)):
-                member.write(_read(run, index).tobytes())
-        if run.labels:
-            with archive.open("arr_1.npy", "w") as member:
-                np.save(member, run.labels.indexes)
-
-
-def _read(run: Run, index: int) -> Image.Image:
-    with explained(f"{run.folder / run.paths[index]} is damaged", "Delete it and run the command again."):
-        return run.read(index)

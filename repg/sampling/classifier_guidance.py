@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..models.schedules import timestep_at
 from .sampler import State
 
 
@@ -15,7 +17,8 @@ from .sampler import State
 class ClassifierGuidance:
     """A nudge along the gradient of a noisy classifier (Dhariwal and Nichol, 2021)."""
 
-    classifier: Callable[[Tensor, int], Tensor]
+    classifier: Callable[[Tensor, float], Tensor]
+    sigmas: np.ndarray  # at each of its timesteps
     scale: float
     methods: Collection[str] = ()
     similarity: Tensor | None = None  # between classes, for ProG
@@ -23,25 +26,25 @@ class ClassifierGuidance:
     unconditional: bool = False
 
     def __call__(self, labels: Tensor, state: State) -> Tensor:
+        step = state.step
+        signal = (1 + step.sigma**2) ** -0.5
         with torch.enable_grad():
-            x = state.x.detach().requires_grad_()
-            log_p = self.classifier(x, state.step.timestep).log_softmax(1)
+            x = (signal * state.x).detach().requires_grad_()
+            log_p = self.classifier(x, timestep_at(self.sigmas, step.sigma)).log_softmax(1)
             weights = F.one_hot(labels, log_p.shape[1]).float()
             if self.similarity is not None:
-                weights = progressive_weights(weights, self.similarity[labels], self.decay**state.step.index)
+                weights = progressive_weights(weights, self.similarity[labels], self.decay**step.index)
             (gradient,) = torch.autograd.grad((weights * log_p).sum(), x)
         gradient = self.scale * gradient
         if "eds" in self.methods:
             gradient = gradient * entropy_factor(log_p.detach())[:, None, None, None]
-        step = state.step
         if not step.ancestral:  # eps -= sqrt(1 - abar) * gradient
-            return (1 - step.abar) / step.abar**0.5 * gradient
-        push = state.variance * gradient
+            return signal * step.sigma**2 * gradient
+        shift = state.mean_shift * gradient
         if "pxp" in self.methods:
-            push = without_conflicts(
-                push, step.x0_weight * state.prediction.x0, state.noise if self.unconditional else None
-            )
-        return push / step.x0_weight
+            noise = state.noise / (1 - step.kept) if self.unconditional else None
+            shift = without_conflicts(shift, state.prediction.x0, noise)
+        return shift
 
 
 def entropy_factor(log_p: Tensor) -> Tensor:

@@ -4,50 +4,44 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ..banks.bank import Bank, load_bank
-from ..encoders import reload_encoder
-from ..guidance import Guide, recipe_for
-from ..models import Vae
-from ..settings.run import Settings
+from ..guidance import Guide
+from ..models.vae import DecodeFunction, Vae, as_vae
+from ..settings.guidance import Guidance
+from ..sources.base import SMALL_IMAGE
 from ..system.errors import RepgError
-from ..system.files import StrPath
 from ..system.hardware import Hardware
 from .pipeline_hook import PipelineHook
-from .vae_decoders import decoder_for
 
 
 @contextmanager
-def guided(
-    pipeline: Any,
-    prototypes: Bank | StrPath,
-    classes: str | Sequence[str] = (),
-    *,
-    aim: str | None = None,
-    strength: float | None = None,
-    rule: str | None = None,
-    loss: str | None = None,
-    temperature: float | None = None,
-    decoder: str | None = None,
-    encoder_weights: StrPath | None = None,
-) -> Iterator[Any]:
-    """Inside the block, calls of `pipeline` are guided toward `classes`, or else toward the nearest prototype."""
-    settings = Settings(classes=classes, aim=aim, strength=strength, rule=rule, loss=loss, temperature=temperature)  # type: ignore[arg-type]
-    bank = prototypes if isinstance(prototypes, Bank) else load_bank(prototypes)
-    chosen = bank.class_list.select(settings.classes) or None
-    was_told = any(hasattr(pipeline, part) for part in ("text_encoder", "transformer"))
-    recipe = recipe_for(settings, "steer" if chosen and not was_told else "refine")
-    if recipe.strength == 0:
+def guided(pipeline: Any, prototypes: Any, classes: str | Sequence[str] = (), **options: Any) -> Iterator[Any]:
+    """Inside the block, calls of `pipeline` are guided. The options are those of `Guide`."""
+    if not hasattr(pipeline, "scheduler"):
+        raise RepgError(f"A {type(pipeline).__name__} is not a diffusers pipeline. For your own loop, use repg.Guide.")
+    if Guidance(strength=options.get("strength")).strength == 0:
         yield pipeline
         return
-    hardware = Hardware.choose(str(pipeline._execution_device))
-    encoder = reload_encoder(bank.encoder, encoder_weights, hardware)
-    guide = Guide(bank, encoder, recipe, decoder_for(vae_of(pipeline), decoder, hardware))
-    with PipelineHook(pipeline, guide, chosen).attached():
+    vae = vae_of(pipeline)
+    facts: dict[str, Any] = {
+        "vae": vae,
+        "conditioned": any(hasattr(pipeline, part) for part in ("text_encoder", "transformer")),
+        "small_images": vae is None and _draws_small_images(pipeline),
+        "hardware": Hardware.choose(str(pipeline._execution_device)),
+    }
+    hook = PipelineHook(pipeline, Guide(prototypes, classes, **facts | options))
+    with hook.attached():
         yield pipeline
+    if hook.batches and not hook.guided_steps:
+        raise RepgError(
+            "Nothing was guided: no step of these calls lay in the window, as when denoising_end stops them early. "
+            "Guide the pipeline that goes on from there, or give a `window`."
+        )
 
 
-def vae_of(pipeline: Any) -> Vae | None:
-    network = getattr(pipeline, "vae", None) or getattr(pipeline, "vqvae", None) or getattr(pipeline, "movq", None)
-    if network is not None and type(network).__name__ != "AutoencoderKL":
-        raise RepgError(f"repg cannot guide through {type(network).__name__}. Use a pipeline with an AutoencoderKL.")
-    return None if network is None else Vae(network)
+def vae_of(pipeline: Any) -> Vae | DecodeFunction | None:
+    return as_vae(getattr(pipeline, "vae", None) or getattr(pipeline, "vqvae", None) or getattr(pipeline, "movq", None))
+
+
+def _draws_small_images(pipeline: Any) -> bool:
+    side = getattr(pipeline, "unet", None) and pipeline.unet.config.sample_size
+    return isinstance(side, int) and side <= SMALL_IMAGE

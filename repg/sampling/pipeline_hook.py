@@ -1,62 +1,78 @@
 """Guidance inside any diffusers pipeline, by changing what its own scheduler is told that the model predicted."""
 
-import math
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import wraps
 from typing import Any
 
-import numpy as np
 import torch
 from einops import rearrange
 from torch import Tensor
 
-from ..guidance import Guide, Targets, seeds_from
-from ..imaging.pictures import check_finite
-from ..models.model import clip, predicted_x0, x0_weights
+from ..guidance import Guide, Trajectory
+from ..guidance.host_seeds import hand_on, seeds_from
+from ..models.denoiser import clip, predicted_x0, x0_weights
+from ..models.diffusers_models import class_names
 from ..system.errors import RepgError
+from .scheduler_levels import SchedulerLevels
 
 
 class PipelineHook:
-    """Guides each call of `pipeline` while attached. `classes` are the bank's, taken in turn by a batch's images."""
+    """Guides each call of `pipeline` while attached. `seeds` are for a caller that knows each image's."""
 
     def __init__(
         self,
         pipeline: Any,
         guide: Guide | None,
-        classes: Sequence[int] | None,
         watch: Callable[[Tensor, int], None] | None = None,
+        seeds: Sequence[int] | None = None,
     ) -> None:
-        if guide and guide.recipe.rule == "authors":
-            raise RepgError(
-                "The authors' rule needs repg's own ancestral sampler. With a pipeline, use relative or eq10."
-            )
-        self.pipeline, self.guide, self.classes, self.watch = pipeline, guide, classes, watch
-        self.scheduler, self.recipe = pipeline.scheduler, guide and guide.recipe
-        flows = "FlowMatch" in type(self.scheduler).__name__
-        self.predicts = "flow_prediction" if flows else self.scheduler.config.get("prediction_type", "epsilon")
-        if self.predicts != "flow_prediction" and not hasattr(self.scheduler, "alphas_cumprod"):
-            raise RepgError(
-                f"repg cannot read the noise levels of {type(self.scheduler).__name__}. Use another scheduler."
-            )
-        self._targets: Targets | None = None
-        self._patch_rows = 0
+        if guide and guide.rule.sampler:
+            raise RepgError("The authors' rule needs repg's own ancestral sampler. Here, use relative or eq10.")
+        self.pipeline, self.guide, self.watch, self.seeds = pipeline, guide, watch, seeds
+        self.scheduler, self.levels = pipeline.scheduler, SchedulerLevels(pipeline.scheduler)
+        self.batches: list[Trajectory] = []
+        self._arguments: dict[str, Any] = {}  # of the pipeline's present call
+        self._trajectory: Trajectory | None = None
+        self._latents: Tensor | None = None
+        self._turn = self._patch_rows = 0
+
+    @property
+    def guided_steps(self) -> int:
+        return sum(batch.guided_steps for batch in self.batches)
 
     @contextmanager
     def attached(self) -> Iterator[None]:
         with ExitStack() as undo:
-            undo.enter_context(_wrapped(self.scheduler, "set_timesteps", self._begin))
+            undo.enter_context(_calls_wrapped(self.pipeline, self._call))
+            undo.enter_context(_wrapped(self.scheduler, "set_timesteps", self._set_timesteps))
             undo.enter_context(_wrapped(self.scheduler, "step", self._step))
             if transformer := getattr(self.pipeline, "transformer", None):
                 undo.enter_context(transformer.register_forward_pre_hook(self._note_patches, with_kwargs=True))
             yield
+        self._check_scheduler()
+
+    def _check_scheduler(self) -> None:
         if self.pipeline.scheduler is not self.scheduler:
             raise RepgError(
                 "The pipeline's scheduler was replaced while guided, which ends guidance. Replace it first."
             )
 
-    def _begin(self, set_timesteps: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        self._targets = None
+    def _call(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        self._check_scheduler()
+        self._arguments, self._trajectory = inspect.signature(call).bind(*args, **kwargs).arguments, None
+        result = call(*args, **kwargs)
+        if self.guide and self._trajectory is None:
+            raise RepgError(f"{type(self.pipeline).__name__} never stepped its scheduler, so repg cannot guide it.")
+        if self._trajectory and self._latents is not None:
+            self._trajectory.finish()
+            if self._trajectory.schedule.levels[-1]:
+                hand_on(self._unpack(self._latents), self._trajectory.targets.seeds)
+        return result
+
+    def _set_timesteps(self, set_timesteps: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        self._trajectory = None
         return set_timesteps(*args, **kwargs)
 
     def _step(
@@ -69,41 +85,48 @@ class PipelineHook:
         *args: Any,
         **kwargs: Any,
     ) -> Any:
-        channels = sample.shape[1]  # any more in the output are a learned variance
-        x, output = self._unpack(sample).float(), self._unpack(model_output[:, :channels]).float()
-        signal, noise = self._mixture(float(timestep))
-        if self.predicts != "flow_prediction":  # Euler-type schedulers keep x at another scale
-            x = self.scheduler.scale_model_input(x, timestep)
-        sigma = noise / signal if signal else math.inf
-        x0 = predicted_x0(self.predicts, x, output, signal, noise) if signal or self.predicts != "epsilon" else x
+        # DiT's pipeline steps both halves of its CFG batch and keeps the first. More channels are a learned variance.
+        images, channels = len(self._arguments.get("class_labels", sample)), sample.shape[1]
+        output = self._unpack(model_output[:images, :channels]).float()
+        fed = self.levels.model_input(self._unpack(sample[:images]).float(), timestep)
+        if (guided := self._guided_output(fed, output, float(timestep))) is not output:
+            model_output = model_output.clone()
+            model_output[:images, :channels] = self._pack(guided, sample)
+        result = step(model_output, timestep, sample, *args, **kwargs)
+        self._latents = result[0]
+        return result
+
+    def _guided_output(self, fed: Tensor, output: Tensor, timestep: float) -> Tensor:
+        predicts, (signal, noise) = self.levels.predicts, self.levels.mixture(timestep)
+        x0 = predicted_x0(predicts, fed, output, signal, noise) if signal or predicts != "epsilon" else fed
         seen = clip(x0) if self.scheduler.config.get("clip_sample") else x0
         if self.watch:
             self.watch(seen, len(self.scheduler.timesteps))
-        if self.guide and self._targets is None:
-            self._start(self.guide, x)
-        if self.guide and self._targets and self.guide.recipe.acts_at(sigma):
-            seen = seen + self.guide.shift(seen.to(self.guide.device), sigma, self._targets).to(seen.device)
-            check_finite(seen)
-            output = output + (seen - x0) / x0_weights(self.predicts, signal, noise)[1]
-            model_output = torch.cat([self._pack(output, sample).to(model_output.dtype), model_output[:, channels:]], 1)
-        return step(model_output, timestep, sample, *args, **kwargs)
+        if self.guide is None:
+            return output
+        self._trajectory = self._trajectory or self._begin(self.guide, fed, timestep)
+        guided = self._trajectory(fed / (signal or 1), seen, self.levels.sigma(timestep))
+        return output if guided is seen else output + (guided - x0) / x0_weights(predicts, signal, noise)[1]
 
-    def _start(self, guide: Guide, x: Tensor) -> None:
-        assert self.recipe
-        timesteps = self.scheduler.timesteps[getattr(self.scheduler, "begin_index", None) or 0 :]  # img2img starts late
-        mixtures = map(self._mixture, timesteps.tolist())
-        guide.recipe = self.recipe.reaching(noise / signal for signal, noise in mixtures if signal)
-        classes = self.classes and [self.classes[i % len(self.classes)] for i in range(len(x))]
-        self._targets = guide.targets(seeds_from(x), classes)
+    def _begin(self, guide: Guide, start: Tensor, timestep: float) -> Trajectory:
+        """Classes are dealt in turn: to the prompts if there are several, and otherwise to the images of all calls."""
+        prompts = self._arguments.get("prompt")
+        copies = len(start) // len(prompts) if isinstance(prompts, list) and len(prompts) > 1 else 1
+        turns = [self._turn + image // copies for image in range(len(start))]
+        self._turn = turns[-1] + 1
+        seeds = self.seeds or seeds_from(start, turns, len(guide.classes or ()))
+        sigmas = self.levels.schedule(timestep, self._arguments.get("denoising_end"))
+        self.batches.append(guide.begin(seeds, sigmas, self._labelled_classes(guide)))
+        return self.batches[-1]
 
-    def _mixture(self, timestep: float) -> tuple[float, float]:
-        """(signal, noise) such that the model's input is signal * x0 + noise * epsilon."""
-        if self.predicts == "flow_prediction":
-            time = min(timestep / self.scheduler.config.num_train_timesteps, 1)
-            return 1 - time, time
-        table = self.scheduler.alphas_cumprod
-        abar = float(np.interp(timestep, np.arange(len(table)), table.float().cpu().numpy()))
-        return abar**0.5, (1 - abar) ** 0.5
+    def _labelled_classes(self, guide: Guide) -> list[str] | None:
+        """The bank's names for a DiT's labels, unless the user chose what to guide toward or the bank lacks them."""
+        labels = self._arguments.get("class_labels")
+        if labels is None or guide.wanted.classes or guide.wanted.target:
+            return None
+        names = class_names(self.pipeline.config, self.pipeline.transformer.config.num_embeds_ada_norm)
+        matches = [guide.bank.class_list.match(names[label]) for label in torch.as_tensor(labels).tolist()]
+        return None if None in matches else [guide.bank.classes[match] for match in matches if match is not None]
 
     def _note_patches(self, transformer: Any, args: Any, kwargs: dict[str, Any]) -> None:
         """Flux's latents are a row of 2x2 patches. Only the positions given to its transformer tell their layout."""
@@ -132,3 +155,19 @@ def _wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[Non
         yield
     finally:
         setattr(owner, name, original) if own else delattr(owner, name)
+
+
+@contextmanager
+def _calls_wrapped(owner: Any, wrapper: Callable[..., Any]) -> Iterator[None]:
+    """Python looks for `__call__` on the class alone, so the object belongs to a subclass for a while."""
+    original = type(owner)
+
+    @wraps(original.__call__)
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return wrapper(original.__call__.__get__(self), *args, **kwargs)
+
+    owner.__class__ = type(original.__name__, (original,), {"__call__": call, "__module__": original.__module__})
+    try:
+        yield
+    finally:
+        owner.__class__ = original

@@ -21,6 +21,11 @@ class State:
     variance: Tensor | float
     noise: Tensor  # what this step adds to the mean
 
+    @property
+    def mean_shift(self) -> Tensor | float:
+        """The shift of x0 that adds the variance to the step's mean, where DDPM's scaling is used for both."""
+        return self.variance / (1 + self.step.next_sigma**2) ** 0.5 / (1 - self.step.kept)
+
 
 Nudge = Callable[[State], Tensor | float]
 """Any kind of guidance, expressed as a shift of the predicted x0."""
@@ -35,16 +40,17 @@ def sample_steps(
     variance: str | None = None,
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield (the denoiser's x0, the next x) at each step. `variance` is small, large, or None if learned."""
-    x = draw_noise()
+    x, before = draw_noise() * (1 + steps[0].sigma ** 2) ** 0.5, None
     for step in steps:
         with torch.no_grad():
-            prediction = denoise(x, step.timestep, labels)
+            prediction = denoise(x, step.sigma, labels)
         learned = prediction.variance_mix if variance is None else None
         step_variance = step.variance(float(variance == "large") if learned is None else learned)
         noise = step_variance**0.5 * draw_noise() if step.adds_noise else torch.zeros_like(x)
         state = State(step, x, prediction, step_variance, noise)
         x0 = prediction.x0 + sum(nudge(state) for nudge in nudges)
-        x = step.x0_weight * x0 + step.x_weight * x + noise
+        ahead, before = x0 if before is None else x0 + step.extrapolation * (x0 - before), x0
+        x = torch.lerp(ahead, x, step.kept) + noise
         yield prediction.x0, x
 
 

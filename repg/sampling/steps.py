@@ -1,59 +1,50 @@
-"""The arithmetic of one sampling step, which DDPM and DDIM share."""
+"""The arithmetic of one sampling step, which all the samplers share."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
-import numpy as np
 from torch import Tensor
+
+_ADDS_NOISE, _SECOND_ORDER = ("ddpm", "dpmpp-2m-sde"), ("dpmpp-2m", "dpmpp-2m-sde")
 
 
 @dataclass(frozen=True)
 class Step:
-    """From x at `timestep`, the next x is x0_weight * x0 + x_weight * x + noise (the paper's Eq. 7)."""
+    """The next x is x0 + kept * (x - x0) + noise: the paper's Eq. 7, written in sigma."""
 
     index: int
-    timestep: int
-    abar: float
-    x0_weight: float
-    x_weight: float
+    sigma: float
+    next_sigma: float
     ancestral: bool
-    adds_noise: bool
+    extrapolation: float  # of x0, along its change since the step before (Lu et al., 2022)
     small_variance: float  # the posterior's
-    large_variance: float  # beta
+    large_variance: float  # beta's
 
     @property
-    def sigma(self) -> float:
-        """The noise-to-signal ratio."""
-        return math.sqrt((1 - self.abar) / self.abar)
+    def kept(self) -> float:
+        return (self.next_sigma / self.sigma) ** (2 if self.ancestral else 1)
+
+    @property
+    def adds_noise(self) -> bool:
+        return self.ancestral and self.next_sigma > 0
 
     def variance(self, mix: Tensor | float) -> Tensor | float:
         """Between the small variance (0) and the large one (1), on a log scale."""
         return self.small_variance * (self.large_variance / self.small_variance) ** mix
 
 
-def plan_steps(alphas_cumprod: np.ndarray, timesteps: Sequence[int], sampler: str) -> list[Step]:
-    abar = alphas_cumprod[list(timesteps)]
-    abar_next = np.append(abar[1:], 1.0)
-    beta = 1 - abar / abar_next
-    posterior = beta * (1 - abar_next) / (1 - abar)
-    ancestral = sampler == "ddpm"
-    # Song et al. (2021), Eq. 12, with the noise written in terms of x and x0. Ancestral sampling is its eta = 1.
-    x_weight = np.sqrt((1 - abar_next - ancestral * posterior).clip(min=0) / (1 - abar))
-    x0_weight = np.sqrt(abar_next) - x_weight * np.sqrt(abar)
-    # The last posterior variance is 0. ADM repeats the one before, so that guidance still acts on that step.
-    posterior[-1] = posterior[-2] if len(abar) > 1 else beta[-1]
-    return [
-        Step(
-            i,
-            t,
-            float(abar[i]),
-            float(x0_weight[i]),
-            float(x_weight[i]),
-            ancestral,
-            ancestral and i < len(abar) - 1,
-            float(posterior[i]),
-            float(beta[i]),
-        )
-        for i, t in enumerate(timesteps)
-    ]
+def plan_steps(sigmas: Sequence[float], sampler: str) -> list[Step]:
+    """`sigmas` fall, and end in 0."""
+    steps: list[Step] = []
+    for index, (sigma, next_sigma) in enumerate(pairwise(sigmas)):
+        removed = sigma**2 - next_sigma**2
+        small, large = removed * next_sigma**2 / sigma**2, removed * (1 + next_sigma**2) / (1 + sigma**2)
+        extrapolation = 0.0
+        if not next_sigma:  # ADM repeats the variance before, as DDPM scales it, so that guidance acts here too
+            small = steps[-1].small_variance / (1 + sigma**2) if steps else large
+        elif steps and sampler in _SECOND_ORDER:
+            extrapolation = math.log(sigma / next_sigma) / math.log(steps[-1].sigma / sigma) / 2
+        steps.append(Step(index, sigma, next_sigma, sampler in _ADDS_NOISE, extrapolation, small, large))
+    return steps

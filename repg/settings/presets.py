@@ -26,6 +26,7 @@ _PAPER = {
     "select": "closest",
     "steps": 250,
     "sampler": "ddpm",
+    "precision": "float32",
 }
 _AT_64 = _PAPER | {"size": 64, "k": 5, "temperature": 1, "strength": 10}
 _AT_256 = _PAPER | {"size": 256, "k": 10, "temperature": 2, "strength": 20}
@@ -53,4 +54,4 @@ def preset(name: str, **changes: Any) -> Settings:
     if name not in PRESETS:
         raise RepgError(f"There is no preset {name!r}. Use one of: {', '.join(PRESETS)}.")
     replaced = ["pixel", "latent"] if changes.get("pixel") or changes.get("latent") else []
-    return Settings(**{key: value for key, value in PRESETS[name].settings.items() if key not in replaced} | changes)
+    return Settings.of(**{key: value for key, value in PRESETS[name].settings.items() if key not in replaced} | changes)

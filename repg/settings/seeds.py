@@ -1,10 +1,12 @@
 """Lists of seeds, as people type them."""
 
+import operator
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from ..system import limits
-from ..system.errors import RepgError
+from ..system.errors import RepgError, explained
 
 
 def parse_seeds(text: str) -> list[int]:
@@ -18,6 +20,15 @@ def parse_seeds(text: str) -> list[int]:
         ranges.append(range(int(match[1]), int(match[2] or match[1]) + 1))
     limits.check(sum(map(len, ranges)), limits.SEEDS, "The number of seeds", "Split the run.")
     return sorted({seed for seeds in ranges for seed in seeds})
+
+
+def seeds_text(value: Any) -> str:
+    """Text, a seed or several seeds, as checked text."""
+    if not isinstance(value, str):
+        with explained(f"--seeds cannot be {value!r}", "Give whole numbers."):
+            value = format_seeds(map(operator.index, value if isinstance(value, Iterable) else [value]))
+    parse_seeds(value)
+    return str(value)
 
 
 def format_seeds(seeds: Iterable[int]) -> str:

@@ -59,7 +59,7 @@ def open_source(source: Images | FeatureSet, class_names: str | None = None) -> 
     return named
 
 
-def open_images(source: Images) -> ImageSet:
+def open_images(source: Images | FeatureSet) -> ImageSet:
     opened = _images_only(open_source(source))
     limits.check(len(opened), limits.IMAGES, f"The number of images in {opened.name}", "Use part of it.")
     return opened

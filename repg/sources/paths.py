@@ -4,6 +4,7 @@ import glob
 import os
 from pathlib import Path
 
+from ..settings.record import RECORD
 from ..system.errors import RepgError
 from ..system.files import StrPath
 from .archives import TarImages, ZippedImages
@@ -15,7 +16,7 @@ from .folders import open_files, open_folder
 from .image_files import ImageFiles
 from .label_table import open_table
 from .parquet import ParquetImages
-from .run_folder import RECORD, Run
+from .run_folder import Run
 
 
 def names_source(source: StrPath) -> bool:

@@ -1,6 +1,5 @@
 """A run's folder, as a source: the layout of its files, and its images with their classes."""
 
-import json
 import os
 import re
 from collections.abc import Sequence
@@ -9,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from ..settings.record import command_line, flattened, read_record
+from ..settings.seeds import format_seeds
 from ..system.errors import RepgError, explained
-from ..system.files import StrPath, check_format
+from ..system.files import StrPath
 from .base import Labels
 from .image_files import ImageFiles
 
-RUN_FORMAT = 1
-RECORD = "run.json"
 TRACED_SEEDS = 16
 
 
@@ -26,15 +25,6 @@ def image_name(seed: int) -> str:
 def finished_seeds(folder: Path) -> list[int]:
     names = os.listdir(folder / "images") if (folder / "images").is_dir() else []
     return sorted(int(name[:-4]) for name in names if re.fullmatch(r"[0-9]{6,10}\.png", name))
-
-
-def read_record(folder: Path) -> dict[str, Any]:
-    with explained(f"{folder} is not a readable run", "Give a folder that `repg sample` wrote."):
-        record: dict[str, Any] = json.loads((folder / RECORD).read_text(encoding="utf-8"))
-        check_format(record["format"], RUN_FORMAT, f"The run {folder}")
-        if missing := {"settings", "classes", "labels", "seconds_per_image"} - set(record):
-            raise ValueError(f"{RECORD} has no {missing.pop()}")
-    return record
 
 
 class Run(ImageFiles):
@@ -48,7 +38,11 @@ class Run(ImageFiles):
             raise RepgError(f"The run {folder} has no images yet. Run its `repg sample` command again.")
         cycle = self.record["labels"]
         labels = (
-            Labels(tuple(self.record["classes"]), np.array(cycle)[np.array(self.seeds) % len(cycle)]) if cycle else None
+            Labels(
+                tuple(self.record["classes"]), np.array(cycle)[np.array(self.seeds) % len(cycle)], "the run's record"
+            )
+            if cycle
+            else None
         )
         super().__init__(
             Path(os.path.abspath(folder)).name, self.folder, [image_name(seed) for seed in self.seeds], labels
@@ -57,7 +51,29 @@ class Run(ImageFiles):
     @property
     def settings(self) -> dict[str, Any]:
         """Everything that decided the images."""
-        return dict(self.record["settings"])
+        return flattened(self.record)
+
+    @property
+    def command(self) -> str:
+        """The command line that draws these images again."""
+        return command_line(self.record["settings"] | {"seeds": format_seeds(self.seeds)})
+
+    @property
+    def sigmas(self) -> list[float]:
+        """The noise level of each step, where the run recorded them."""
+        return list(self.record.get("sigmas", ()))
+
+    @property
+    def outcome(self) -> str | None:
+        """What guidance did, in words."""
+        if not (facts := self.record.get("outcome")):
+            return None
+        real = "" if facts["real_nearness"] is None else f", where real images have {facts['real_nearness']:.2f}"
+        return (
+            f"Aim: {facts['aim']}. Target: {facts['target']}. "
+            f"Guided {facts['guided_steps']} of {facts['steps']} steps.\n"
+            f"Nearness to the bank, in the guiding encoder's own view: {facts['nearness']:.2f}{real}."
+        )
 
     @property
     def grid(self) -> Path:

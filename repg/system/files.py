@@ -103,6 +103,13 @@ def content_hash(paths: Sequence[StrPath]) -> str:
     return total.hexdigest()[:16]
 
 
-def check_format(found: object, supported: int, what: str) -> None:
-    if found != supported:
-        raise RepgError(f"{what} has format version {found}, and this repg reads version {supported}. Upgrade repg.")
+def path_hash(path: Path) -> str:
+    """A hash of a file or folder, which may change under its name."""
+    beside = [path.with_suffix(".json")] if path.is_file() and path.suffix != ".json" else []  # a checkpoint's settings
+    inside = (file for file in sorted(path.rglob("*")) if not any(p[0] == "." for p in file.relative_to(path).parts))
+    return content_hash([file for file in [path, *beside, *inside] if file.is_file() and os.access(file, os.R_OK)])
+
+
+def check_format(found: object, newest: int, what: str) -> None:
+    if found not in range(1, newest + 1):
+        raise RepgError(f"{what} has format version {found}, and this repg reads up to {newest}. Upgrade repg.")

@@ -2,22 +2,25 @@
 
 import torch
 
-from ..guidance import PIXELS, Decoder
-from ..guidance.decoders import checkpoint_blocks
-from ..guidance.fitted_decoder import fitted_decoder
-from ..models import Vae
 from ..models.diffusers_files import load_network
+from ..models.vae import DecodeFunction, Vae
 from ..system.errors import RepgError
 from ..system.hardware import Hardware
+from .decoders import PIXELS, Decoder, checkpoint_blocks
+from .fitted_decoder import fitted_decoder
 
 # Each family of VAEs is known by its scaling factor.
 _TAESD = {0.18215: "taesd", 0.13025: "taesdxl", 1.5305: "taesd3", 0.3611: "taef1"}
 
 
 @torch.inference_mode(False)
-def decoder_for(vae: Vae | None, name: str | None, hardware: Hardware) -> Decoder:
+def decoder_for(vae: Vae | DecodeFunction | None, name: str | Decoder | None, hardware: Hardware) -> Decoder:
+    if isinstance(name, Decoder):
+        return name
     if vae is None:
         return PIXELS
+    if isinstance(vae, DecodeFunction):
+        return Decoder(lambda latents: vae.decode(latents.float()), heavy=True)
     hardware = hardware.wide_range
 
     def private_copy() -> Vae:

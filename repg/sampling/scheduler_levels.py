@@ -1,0 +1,44 @@
+"""A diffusers scheduler's noise levels and scaling, in repg's terms."""
+
+import math
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from ..system.errors import RepgError
+
+
+class SchedulerLevels:
+    def __init__(self, scheduler: Any) -> None:
+        self.scheduler = scheduler
+        flows = "FlowMatch" in type(scheduler).__name__
+        self.predicts = "flow_prediction" if flows else scheduler.config.get("prediction_type", "epsilon")
+        if self.predicts != "flow_prediction" and not hasattr(scheduler, "alphas_cumprod"):
+            raise RepgError(f"repg cannot read the noise levels of {type(scheduler).__name__}. Use another scheduler.")
+
+    def mixture(self, timestep: float) -> tuple[float, float]:
+        """(signal, noise) such that the model's input is signal * x0 + noise * epsilon."""
+        if self.predicts == "flow_prediction":
+            time = min(timestep / self.scheduler.config.num_train_timesteps, 1)
+            return 1 - time, time
+        table = self.scheduler.alphas_cumprod
+        abar = float(np.interp(timestep, np.arange(len(table)), table.float().cpu().numpy()))
+        return abar**0.5, (1 - abar) ** 0.5
+
+    def sigma(self, timestep: float) -> float:
+        signal, noise = self.mixture(timestep)
+        return noise / signal if signal else math.inf
+
+    def model_input(self, x: Tensor, timestep: Any) -> Tensor:
+        """Euler-type schedulers keep x at another scale."""
+        return x if self.predicts == "flow_prediction" else self.scheduler.scale_model_input(x, timestep)
+
+    def schedule(self, first: float, denoising_end: float | None) -> list[float]:
+        """From the timestep `first`, since img2img starts late, to 0 or to where SDXL hands over to a refiner."""
+        timesteps = [timestep for timestep in self.scheduler.timesteps.tolist() if timestep <= first]
+        if self.scheduler.order == 2:  # every other call is inside a step, and some of those at a level of their own
+            timesteps = timesteps[::2]
+        cutoff = round(self.scheduler.config.num_train_timesteps * (1 - (denoising_end or 1)))
+        later = [self.sigma(timestep) for timestep in timesteps if timestep < cutoff]
+        return [*(self.sigma(timestep) for timestep in timesteps if timestep >= cutoff), later[0] if later else 0.0]

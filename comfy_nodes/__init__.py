@@ -15,12 +15,15 @@ from .prototype_nodes import (
     RepGPrototypesFromText,
     RepGSavePrototypes,
 )
+from .reference_nodes import RepGLoadReference, RepGReferenceGuidance
 from .score_node import RepGScore
 
 
 class RepGExtension(ComfyExtension):
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
         return [
+            RepGReferenceGuidance,
+            RepGLoadReference,
             RepGGuidance,
             RepGGuidanceAdvanced,
             RepGPrototypesFromImages,

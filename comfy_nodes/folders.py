@@ -10,10 +10,15 @@ import folder_paths
 
 from ..repg.banks.header import SUFFIX, shipped_banks
 from ..repg.sources import ImageFiles, open_images
+from ..repg.sources.file_kinds import IMAGES, has_suffix, is_clutter
 from ..repg.system.errors import RepgError
 from ..repg.system.files import stored_under
 
 _CHECKPOINTS = (".safetensors", ".pt", ".pth", ".tar", ".bin", ".ckpt")
+_COMFYS_OWN = ("3d", "clipspace", "pasted")  # folders that it makes in input
+# What some system refuses or hides in a file's name.
+_UNFIT_NAME = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^\.|^$|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)', re.IGNORECASE)
+_LONGEST_NAME = 200  # bytes
 
 
 def home() -> Path:
@@ -55,26 +60,31 @@ def denoisers() -> dict[str, Path]:
 
 
 def input_sources() -> dict[str, Path]:
-    """Folders and zips, up to two levels down."""
+    """Zips, and folders with images, up to two levels down. The first is the default, so ComfyUI's own come last."""
     root = Path(folder_paths.get_input_directory())
-    paths = sorted(
-        path for path in [*root.glob("*"), *root.glob("*/*")] if path.is_dir() or path.suffix.lower() == ".zip"
-    )
-    return {path.relative_to(root).as_posix(): path for path in paths if not path.name.startswith(".")}
+    paths = {path.relative_to(root).as_posix(): path for path in [*root.glob("*"), *root.glob("*/*")]}
+    names = [name for name, path in paths.items() if not is_clutter(name) and _may_hold_images(path)]
+    return {name: paths[name] for name in sorted(names, key=lambda name: (name.split("/")[0] in _COMFYS_OWN, name))}
+
+
+def _may_hold_images(path: Path) -> bool:
+    if path.is_dir():
+        return any(has_suffix(file.name, IMAGES) for file in path.rglob("*"))
+    return has_suffix(path.name, ".zip")
 
 
 def pick(name: str, listed: dict[str, Path], place: str) -> Path:
     """A workflow can name only what is listed, so no path in it reaches any other file."""
     if name not in listed:
-        raise RepgError(
-            f"There is no {name!r} in ComfyUI's {place} folder. Put it there, or choose from: {', '.join(listed)}."
-        )
+        others = f", or choose from: {', '.join(listed)}" if listed else ""
+        raise RepgError(f"There is no {name!r} in ComfyUI's {place} folder. Put it there{others}.")
     return listed[name]
 
 
 def open_input(name: str) -> ImageFiles:
     images, root = open_images(pick(name, input_sources(), "input")), Path(folder_paths.get_input_directory()).resolve()
-    assert isinstance(images, ImageFiles)
+    if not isinstance(images, ImageFiles):
+        raise RepgError(f"{name} is not a folder or zip of image files. Choose one that is.")
     files = [images.root] if images.root.is_file() else (images.root / path for path in images.paths)
     if not all(file.resolve().is_relative_to(root) for file in files):
         raise RepgError(f"{name} has links that lead out of ComfyUI's input folder. Copy the images into it.")
@@ -84,6 +94,8 @@ def open_input(name: str) -> ImageFiles:
 def bank_destinations(name: str) -> Iterator[Path]:
     """NAME.safetensors, then NAME-2.safetensors and so on."""
     stem = name.strip().removesuffix(SUFFIX)
-    if not re.fullmatch(r"\w[\w .,()+-]{0,99}", stem):
-        raise RepgError(f"{name!r} is not a plain file name. Use letters, digits, spaces and dashes, with no folders.")
+    if _UNFIT_NAME.search(stem) or len(stem.encode()) > _LONGEST_NAME:
+        raise RepgError(
+            f'{name!r} is not a plain file name. Give a short one, without a leading dot or < > : " / \\ | ? *'
+        )
     return itertools.chain([home() / f"{stem}{SUFFIX}"], (home() / f"{stem}-{n}{SUFFIX}" for n in itertools.count(2)))

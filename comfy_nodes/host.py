@@ -25,6 +25,11 @@ def pixels_of(images: Tensor) -> np.ndarray:
     return to_uint8(images.movedim(-1, 1) * 2 - 1)
 
 
+def mask_pixels(masks: Tensor) -> np.ndarray:
+    """A MASK, or a batch of them, as pictures."""
+    return pixels_of(masks.reshape(-1, *masks.shape[-2:], 1))
+
+
 def progress() -> Progress:
     bar = ProgressBar(1)
 

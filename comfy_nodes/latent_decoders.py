@@ -2,21 +2,24 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import comfy.sd
+import folder_paths
 import torch
-from torch import Tensor
+from comfy.taesd.taesd import TAESD
+from torch import Tensor, nn
 
 from ..repg.guidance import PIXELS, Decoder
 from ..repg.guidance.decoders import checkpoint_blocks, linear_decoder
 from ..repg.guidance.fitted_decoder import fitted_decoder
-from ..repg.system.errors import RepgError
+from ..repg.system.errors import RepgError, explained
 from ..repg.system.files import digest
 from ..repg.system.weights import weights_hash
-from . import folders, host
+from . import host
 
-DECODERS = ("auto", "fitted", "preview", "full")
+DECODERS = ("auto", "fitted", "preview", "full", "taesd")
 
 DecoderFactory = Callable[[], AbstractContextManager[Decoder]]
 """Readies a decoder for one sampling run."""
@@ -25,6 +28,8 @@ DecoderFactory = Callable[[], AbstractContextManager[Decoder]]
 def choose_decoder(latent_format: Any, vae: Any, name: str) -> DecoderFactory:
     if latent_format.latent_channels == 3 and getattr(latent_format, "spacial_downscale_ratio", 8) == 1:
         return lambda: nullcontext(PIXELS)
+    if name == "taesd":
+        return partial(_taesd, _load_taesd(latent_format))
     if name == "preview" or (name == "auto" and vae is None):
         decoder = _preview(latent_format)
     elif vae is None:
@@ -56,8 +61,30 @@ def _fitted(latent_format: Any, vae: Any) -> Decoder:
 
     small = (tensor for tensor in vae.get_sd().values() if tensor.ndim <= 1)
     identity = digest(weights_hash(small), type(latent_format).__name__, latent_format.scale_factor)
-    with folders.kept_inside():
-        return fitted_decoder(lambda: encode, vae.spacial_compression_encode(), identity, torch.device("cpu"))
+    return fitted_decoder(lambda: encode, vae.spacial_compression_encode(), identity, torch.device("cpu"))
+
+
+@torch.inference_mode(False)
+def _load_taesd(latent_format: Any) -> nn.Module:
+    """The file that ComfyUI's own TAESD previews read."""
+    name = latent_format.taesd_decoder_name or ""
+    if not name.endswith("_decoder"):  # the others are for video, and work in another way
+        raise RepgError(f"{type(latent_format).__name__} latents have no TAESD for images. Choose the auto decoder.")
+    files = [file for file in folder_paths.get_filename_list("vae_approx") if file.startswith(name)]
+    if not files:
+        raise RepgError(
+            f"There is no {name} file in ComfyUI's models/vae_approx folder. Put it there, or choose the auto decoder."
+        )
+    with explained(f"Could not load {files[0]} from models/vae_approx", "Get it again, or choose the auto decoder."):
+        path = folder_paths.get_full_path_or_raise("vae_approx", files[0])
+        return TAESD(None, path, latent_format.latent_channels).taesd_decoder
+
+
+@contextmanager
+def _taesd(network: nn.Module) -> Iterator[Decoder]:
+    """It takes x0 as the sampler holds it, and gives colours from 0 to 1."""
+    with host.on_device(network, torch.float32):
+        yield Decoder(lambda latents: network(latents.float()) * 2 - 1, heavy=True)
 
 
 @contextmanager
@@ -66,7 +93,8 @@ def _full(latent_format: Any, vae: Any) -> Iterator[Decoder]:
     device, frame = host.hardware().device, [1] * (latent_format.latent_dimensions - 2)
     with torch.inference_mode(False):
         weights = {key: value.to("cpu", copy=True) for key, value in vae.get_sd().items()}
-        network = comfy.sd.VAE(sd=weights, dtype=torch.float32).first_stage_model
+        metadata = {"tae_latent_channels": vae.latent_channels}  # Flux.2's TAESD cannot be told by its weights
+        network = comfy.sd.VAE(sd=weights, dtype=torch.float32, metadata=metadata).first_stage_model
         checkpoint_blocks(network)
         # process_out is affine, and may hold inference tensors, so only its two coefficients enter the graph.
         zeros = torch.zeros(1, latent_format.latent_channels, *frame, 1, 1)

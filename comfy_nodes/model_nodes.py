@@ -18,6 +18,7 @@ from ..repg.models import Model, find_model
 from ..repg.settings.run import MODEL_NAMES
 from ..repg.system.errors import RepgError
 from . import folders, host
+from .node import RepGNode
 from .sampler_hook import turns
 
 _LABEL = "repg_label"
@@ -70,7 +71,7 @@ class RepGModel(comfy.model_base.BaseModel):
         return {"y": comfy.conds.CONDRegular(torch.tensor(labels))}
 
 
-class RepGLoadModel(io.ComfyNode):
+class RepGLoadModel(RepGNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -94,21 +95,18 @@ class RepGLoadModel(io.ComfyNode):
         )
 
     @classmethod
-    def execute(cls, name: str, batch_size: int) -> io.NodeOutput:
-        with folders.kept_inside():
-            card = find_model(
-                name if name in MODEL_NAMES else str(folders.pick(name, folders.denoisers(), "models/repg"))
-            )
-            if card.takes_prompts:
-                raise RepgError(f"{name} is a text-to-image pipeline. Load it with ComfyUI's own checkpoint loader.")
-            model = card.load(host.hardware())
+    def run(cls, name: str, batch_size: int) -> io.NodeOutput:
+        card = find_model(name if name in MODEL_NAMES else str(folders.pick(name, folders.denoisers(), "models/repg")))
+        if card.takes_prompts:
+            raise RepgError(f"{name} is a text-to-image pipeline. Load it with ComfyUI's own checkpoint loader.")
+        model = card.load(host.hardware())
         weights = model.vae.network.to("cpu").state_dict() if model.vae else {"pixel_space_vae": torch.tensor(1.0)}
         offload = model_management.unet_offload_device()
         patcher = ModelPatcher(RepGModel(model, card.classes).to(offload), host.hardware().device, offload)
         return io.NodeOutput(patcher, comfy.sd.VAE(sd=weights), {"samples": torch.zeros(batch_size, *model.shape)})
 
 
-class RepGClassConditioning(io.ComfyNode):
+class RepGClassConditioning(RepGNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -131,7 +129,7 @@ class RepGClassConditioning(io.ComfyNode):
         )
 
     @classmethod
-    def execute(cls, model: Any, class_name: str) -> io.NodeOutput:
+    def run(cls, model: Any, class_name: str) -> io.NodeOutput:
         own = model.model
         if not isinstance(own, RepGModel):
             raise RepgError(

@@ -13,7 +13,9 @@ from ..repg.guidance import Guide, Trajectory
 from ..repg.guidance.host_seeds import hand_on, seeds_from
 from ..repg.settings.guidance import Guidance
 from ..repg.system.errors import RepgError
+from .advice import in_comfy_words
 from .latent_decoders import DecoderFactory
+from .run_report import RunReport
 from .wires import EncoderChoice
 
 _NOT_IMAGES = ("Audio", "SVD", "SV3D", "Hunyuan3D", "Splat")  # some have latents shaped like a batch of images
@@ -31,7 +33,8 @@ class SamplerHook:
     wanted: Guidance
     encoder: EncoderChoice
     decoder: DecoderFactory
-    percents: tuple[float, float] = (0, 1)
+    percents: tuple[float, float]
+    report: RunReport
     _run: _Run | None = None
 
     def __deepcopy__(self, memo: object) -> "SamplerHook":
@@ -58,7 +61,7 @@ class SamplerHook:
         sampling = patcher.get_model_object("model_sampling")  # read now, so that a later shift node counts
         high, low = (_noise_ratio(sampling, float(sampling.percent_to_sigma(percent))) for percent in self.percents)
         seed = args[3] if len(args) > 3 else kwargs.get("seed")
-        with self.encoder.working() as encoder, self.decoder() as decoder:
+        with in_comfy_words(), self.encoder.working() as encoder, self.decoder() as decoder:
             guide = Guide(**replace(self.wanted, encoder=encoder, decoder=decoder).values())
             seeds = seeds_from(noise if noise.any() else latent, turns(seed, len(noise)), len(guide.classes or ()))
             guided = guide.begin(
@@ -69,7 +72,8 @@ class SamplerHook:
                 result = sample(noise, latent, sampler, sigmas, *args, **kwargs)
             finally:
                 self._run = None
-        guided.finish()
+            guided.finish()
+            self.report.add(guide, guided, None if sigmas[-1] else _as_images(patcher.model.process_latent_in(result)))
         if sigmas[-1]:
             hand_on(result, seeds)
         return result

@@ -3,12 +3,13 @@
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..repg.banks.inspection import similarity
-from . import host
-from .wires import PROTOTYPES, Prototypes
+from ..repg.banks.inspection import describe_nearness, similarity
+from . import host, node_text
+from .node import RepGNode
+from .wires import PROTOTYPES, WHAT_PROTOTYPES_ARE, Prototypes
 
 
-class RepGScore(io.ComfyNode):
+class RepGScore(RepGNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -18,7 +19,7 @@ class RepGScore(io.ComfyNode):
             description="Measure each image's similarity to a class, and put the most similar first.",
             inputs=[
                 io.Image.Input("images", tooltip="The batch to rank."),
-                PROTOTYPES.Input("prototypes", tooltip="The bank to compare with."),
+                PROTOTYPES.Input("prototypes", tooltip=f"What to compare with. {WHAT_PROTOTYPES_ARE}"),
                 io.String.Input("class_name", default="nearest", tooltip="A class of the bank, or nearest."),
             ],
             outputs=[
@@ -31,7 +32,7 @@ class RepGScore(io.ComfyNode):
         )
 
     @classmethod
-    def execute(cls, images: Tensor, prototypes: Prototypes, class_name: str) -> io.NodeOutput:
+    def run(cls, images: Tensor, prototypes: Prototypes, class_name: str) -> io.NodeOutput:
         with prototypes.encoder.working() as encoder:
             scores = similarity(
                 host.pixels_of(images), prototypes.bank, encoder, prototypes.target(class_name), host.progress()
@@ -40,4 +41,5 @@ class RepGScore(io.ComfyNode):
         report = "\n".join(
             f"image {index}: {score:.3f}" for index, score in zip(order.tolist(), scores.tolist(), strict=True)
         )
+        node_text.show(f"{describe_nearness(scores, prototypes.bank)}\n{report}")
         return io.NodeOutput(images[order], scores.tolist(), report)

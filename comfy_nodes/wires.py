@@ -11,12 +11,15 @@ from comfy_api.latest import io
 
 from ..repg.banks.bank import Bank
 from ..repg.encoders import DEFAULT_ENCODER, Encoder, load_encoder
-from ..repg.system.errors import RepgError
 from ..repg.system.files import content_hash
 from ..repg.system.hardware import Hardware
 from . import folders, host
 
 PROTOTYPES, ENCODER = io.Custom("REPG_PROTOTYPES"), io.Custom("REPG_ENCODER")
+WHAT_PROTOTYPES_ARE = (
+    "A bank: real images as an encoder's features, by class. It comes from RepG Load Prototypes, or RepG Prototypes "
+    "from Images, from Folder or from Text. Load Image connects to RepG Prototypes from Images, not here."
+)
 
 
 @dataclass(frozen=True)
@@ -42,16 +45,12 @@ class Prototypes:
     @property
     def encoder(self) -> EncoderChoice:
         spec = self.bank.encoder
-        if spec.own_weights and self.weights is None:
-            raise RepgError(
-                f"This bank was built with {spec.name} weights from a file. Connect RepG Load Encoder to its loader."
-            )
         return EncoderChoice(spec.name, spec.size, self.weights)
 
-    def to_suit(self, first: "Prototypes") -> Bank:
-        """Its bank, embedded again if that makes it fit the first."""
+    def to_suit(self, first: "Prototypes") -> "Prototypes":
+        """Embedded again, if that makes it fit the first."""
         fits = self.bank.encoder == first.bank.encoder
-        return self.bank if fits or self.rebuild is None else self.rebuild(first.encoder).bank
+        return self if fits or self.rebuild is None else self.rebuild(first.encoder)
 
     def target(self, name: str) -> str | None:
         """A class input, where blank or "nearest" means no one class."""

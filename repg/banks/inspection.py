@@ -1,5 +1,6 @@
 """What a person wants to know about a bank, and about images beside it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from ..system.progress import Progress, silent
 from .bank import Bank
 
 _SHEET_CLASSES, _SHEET_COLUMNS = 200, 20
+_MOST_STAND_INS = 1000
 
 
 def summarise(bank: Bank) -> dict[str, Any]:
@@ -41,22 +43,40 @@ def describe_bank(bank: Bank) -> list[list[str]]:
     """The summary in words, as (heading, text)."""
     facts = summarise(bank)
     names = ", ".join(map(describe, bank.classes[:12])) + (", ..." if len(bank.classes) > 12 else "")
-    accuracy = "not measurable: it takes two classes, and a class with two images"
-    if bank.accuracy is not None:
-        accuracy = f"{bank.accuracy:.1%} of {bank.accuracy_images:,} held-out images are nearest their own class"
     rows = [
         ["encoder", bank.encoder.name + (f" at {bank.encoder.size} px" if bank.encoder.size else "")],
         ["classes", f"{len(bank.classes):,}: {names}"],
         ["prototypes", f"{facts['prototypes']:,} ({bank.selection}, K={bank.k})"],
         ["images", f"{facts['images']:,}" + (f" ({bank.skipped:,} more were unreadable)" if bank.skipped else "")],
-        ["thumbnails", "kept in the bank" if facts["thumbnails"] else "none"],
-        ["separation", accuracy],
+        ["thumbnails", "kept in the bank" if facts["thumbnails"] else "not saved"],
+        ["separation", _separation(bank)],
     ]
     if alike := facts["most_alike"]:
         rows.append(
             ["most alike", f"{' and '.join(map(describe, alike['classes']))} (cosine {alike['similarity']:.2f})"]
         )
     return rows
+
+
+def describe_nearness(similarities: Tensor, bank: Bank) -> str:
+    """Their mean, beside what real images reach."""
+    real = bank.real_nearness
+    return f"Nearness {similarities.mean():.2f}" + (f"; real images {real[0]:.2f}." if real else ".")
+
+
+def _separation(bank: Bank) -> str:
+    if bank.accuracy is not None:
+        return f"{bank.accuracy:.1%} of {bank.accuracy_images:,} held-out images are nearest their own class"
+    if len(bank.classes) == 1:
+        return "none to measure, with one class"
+    # No images were held out, as in a combined bank, so each prototype with a class-mate stands in for one.
+    rows = (bank.labels.bincount()[bank.labels] > 1).nonzero()[:, 0]
+    if not len(rows):
+        return "none to measure, with one prototype a class"
+    rows, unit = rows[:: -(-len(rows) // _MOST_STAND_INS)], bank.space(bank.prototypes)
+    nearest = torch.cat([(unit[part] @ unit.T).scatter(1, part[:, None], -2).argmax(1) for part in rows.split(64)])
+    share = (bank.labels[nearest] == bank.labels[rows]).float().mean()
+    return f"{share:.1%} of {len(rows):,} prototypes are nearest another of their own class"
 
 
 def _most_alike(bank: Bank) -> dict[str, Any] | None:
@@ -87,15 +107,18 @@ def contact_sheet(bank: Bank) -> Image.Image:
 
 @torch.no_grad()
 def similarity(
-    images: Images, bank: Bank, encoder: Encoder, target: str | None = None, progress: Progress = silent
+    images: Images, bank: Bank, encoder: Encoder, target: str | Sequence[str] | None = None, progress: Progress = silent
 ) -> Tensor:
-    """Each image's similarity to the nearest prototype of class `target`, or of any class."""
+    """Each image's similarity to the nearest prototype of class `target`, which may name one for each, or of any."""
     encoder.spec.check_fits(bank.encoder)
-    rows = slice(None) if target is None else bank.labels == bank.class_list.find(target)
+    classes = [bank.class_list.find(name) for name in ([target] if isinstance(target, str) else target or ())]
     opened, extractor, features = open_images(images), EncoderExtractor(encoder), []
     for batch in torch.arange(len(opened)).split(encoder.batch_size):
         with explained(f"Could not read {opened.name}", "Remove its damaged images."):
             pixels = [np.asarray(opened.read(index, at_least=2 * encoder.size)) for index in batch.tolist()]
         features.append(extractor.extract(pixels)["features"].cpu())
         progress("Scoring", int(batch[-1]) + 1, len(opened))
-    return (bank.space(torch.cat(features)) @ bank.space(bank.prototypes[rows]).T).amax(1)
+    similarities = bank.space(torch.cat(features)) @ bank.space(bank.prototypes).T
+    if classes:
+        similarities = similarities.masked_fill(bank.labels != torch.tensor(classes)[:, None], -2)
+    return similarities.amax(1)

@@ -12,7 +12,7 @@ from PIL import Image
 
 
 class NodeFailed(Exception):
-    pass
+    """Its text starts with the type of the node that ComfyUI blames."""
 
 
 class Node:
@@ -23,6 +23,11 @@ class Node:
 
     def __getitem__(self, slot):
         return self, slot
+
+    @property
+    def graph(self):
+        self.add_to(graph := {})
+        return graph
 
     def add_to(self, graph):
         links = {
@@ -44,9 +49,12 @@ class Client:
         except urllib.error.HTTPError as error:
             raise NodeFailed(error.read().decode()) from None
 
-    def queue(self, node):
-        node.add_to(graph := {})
-        return json.loads(self.request("/prompt", {"prompt": graph}))["prompt_id"]
+    def queue(self, graph):
+        self._log_start = (self.base / "server.log").stat().st_size
+        answer = json.loads(self.request("/prompt", {"prompt": graph}))
+        if answer["node_errors"]:  # it would run the other outputs
+            raise NodeFailed(answer["node_errors"])
+        return answer["prompt_id"]
 
     def wait(self, job):
         deadline = time.time() + 900
@@ -55,12 +63,21 @@ class Client:
             time.sleep(0.03)
         return history[job]
 
+    @property
+    def log(self):
+        """Since the last job was queued."""
+        return (self.base / "server.log").read_bytes()[self._log_start :].decode()
+
     def run(self, node):
-        result = self.wait(self.queue(node))
+        return self.run_graph(node.graph).get(str(id(node)))
+
+    def run_graph(self, graph):
+        result = self.wait(self.queue(graph))
         for event, details in result["status"]["messages"]:
             if event == "execution_error":
-                raise NodeFailed(details["exception_message"] + "".join(details["traceback"][-4:]))
-        return result["outputs"].get(str(id(node)))
+                failure = NodeFailed(f"{details['node_type']}: {details['exception_message']}")
+                raise failure from Exception("".join(details["traceback"][-4:]))
+        return result["outputs"]
 
     def latent(self, link):
         return np.array(self.run(Node("Inspect", latent=link))["latent"])
@@ -75,7 +92,7 @@ class Client:
 def sampler(model, positive, latent, negative=None, **changes):
     options = {
         "seed": 0,
-        "steps": 4,
+        "steps": 6,
         "cfg": 1.0,
         "sampler_name": "euler",
         "scheduler": "normal",
@@ -95,9 +112,11 @@ def guidance(model, prototypes, **changes):
     return Node("RepGGuidanceAdvanced", model=model, prototypes=prototypes, **simple | advanced | changes)[0]
 
 
-def cifar_images(seed, count, steps=25, **guiding):
+def cifar_images(seed, count, steps=25, sampler_name="euler_ancestral", scheduler="normal", **guiding):
     loaded = Node("RepGLoadModel", name="cifar10", batch_size=count)
     conditioning = Node("RepGClassConditioning", model=loaded[0], class_name="")
     model = guidance(loaded[0], Node("RepGLoadPrototypes", bank="cifar10")[0], **guiding)
-    latent = sampler(model, conditioning[0], loaded[2], seed=seed, steps=steps, sampler_name="euler_ancestral")
+    latent = sampler(
+        model, conditioning[0], loaded[2], seed=seed, steps=steps, sampler_name=sampler_name, scheduler=scheduler
+    )
     return Node("VAEDecode", samples=latent, vae=loaded[1])[0]

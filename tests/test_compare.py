@@ -75,7 +75,7 @@ def test_finished_runs_are_reused(scored, tiny, tmp_path, monkeypatch):
         "k=1,3",
         "selection=closest,mean",
         "sampler=ddpm,ddim",
-        "steps=3,4",
+        "steps=6,8",
     ],
 )
 def test_each_option_varies(tiny, tmp_path, cli, vary):
@@ -87,13 +87,13 @@ def test_each_option_varies(tiny, tmp_path, cli, vary):
 
 
 def test_names_say_all_that_sets_a_row_apart(tiny, tmp_path):
-    vary = ["steps=3,2", "k=1,2", "strength=0,0.2"]
+    vary = ["steps=4,3", "k=1,2", "strength=0,0.2"]
     comparison = repg.compare(tiny.settings(seeds="0"), vary, tmp_path)
     assert {row.name: row.settings["steps"] for row in comparison.rows if not row.settings["strength"]} == {
+        "unguided, steps=4": 4,
         "unguided, steps=3": 3,
-        "unguided, steps=2": 2,
     }
-    assert names(comparison)[:2] == ["unguided, steps=3", "steps=3, k=1, strength=0.2"]
+    assert names(comparison)[:2] == ["unguided, steps=4", "steps=4, k=1, strength=0.2"]
     with_classifier = list_variants(repg.Settings(classifier_guidance="eds"), [])
     assert [variant.name for variant in with_classifier] == ["unguided", "guided, classifier_guidance=eds"]
 
@@ -145,7 +145,7 @@ def test_the_manuals_rows_file(tiny, tmp_path, cli, monkeypatch):
     (text,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/compare.md").read_text(), re.DOTALL)
     (tmp_path / "rows.toml").write_text(text)
     np.savez("their-samples.npz", pixels(repg.open_images(tiny.images)).astype(np.uint8))
-    flags = "--rows", "rows.toml", "--steps", 2, "--reference", tiny.images, "--network", NETWORK, "--judge", NETWORK
+    flags = "--rows", "rows.toml", "--steps", 4, "--reference", tiny.images, "--network", NETWORK, "--judge", NETWORK
     out = cli("compare", *tiny.sample_flags, *flags).out
     rows = json.loads((tmp_path / "comparison/results.json").read_text())["variants"]
     assert [(row["name"], row["paired"], row["settings"].get("strength")) for row in rows] == [
@@ -160,9 +160,9 @@ def test_the_manuals_rows_file(tiny, tmp_path, cli, monkeypatch):
 
 
 def test_named_rows_from_python_get_a_baseline(tiny, tmp_path):
-    settings, bank = tiny.settings(seeds="0", steps=2), repg.load_bank(tiny.bank)
-    rows = {"short": {"prototypes": bank}, "long": {"steps": 3}}
-    assert names(repg.compare(settings, rows, tmp_path)) == ["unguided, steps=2", "short", "long"]
+    settings, bank = tiny.settings(seeds="0", steps=4), repg.load_bank(tiny.bank)
+    rows = {"short": {"prototypes": bank}, "long": {"steps": 5}}
+    assert names(repg.compare(settings, rows, tmp_path)) == ["unguided, steps=4", "short", "long"]
     rows = {"ours": {}, "plain": {"strength": 0}}
     assert names(repg.compare(replace(settings, control=True), rows, tmp_path)) == [
         "plain",

@@ -74,6 +74,7 @@ def stand_ins(tmp_path_factory, random_inception, tiny):
         yield root
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["README.md", "docs/cli.md", "docs/compare.md", "docs/paper.md"])
 def test_commands(stand_ins, cli, tiny_clip, name):
     lines = [line for block in blocks(ROOT / name, "bash") for line in block.splitlines() if line.startswith("repg ")]
@@ -82,11 +83,12 @@ def test_commands(stand_ins, cli, tiny_clip, name):
         line = line.replace("--encoder clip", "--encoder {} --encoder-weights {}".format(*tiny_clip))
         arguments = shlex.split(line.replace("dinov2-large", "resnet18.a1_in1k"))[1:]
         if arguments[0] in ("sample", "compare") and not arguments[1].startswith("runs/"):
-            arguments += ["--seeds", "0-3", "--steps", "2", *["--class", "0", "--class", "1"] * ("--preset" in line)]
+            arguments += ["--seeds", "0-3", "--steps", "4", *["--class", "0", "--class", "1"] * ("--preset" in line)]
         assert cli(*arguments).out
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/python.md"])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["README.md", "docs/python.md", "docs/own-model.md"])
 def test_code(stand_ins, name):
     namespace = {}
     for block in blocks(ROOT / name, "python"):
@@ -96,7 +98,7 @@ def test_code(stand_ins, name):
 
 def test_every_page_with_commands_is_run_and_every_link_leads_somewhere():
     shown = {page.name for page in PAGES if blocks(page, "bash") or blocks(page, "python")}
-    assert shown == {"README.md", "cli.md", "compare.md", "paper.md", "python.md"}
+    assert shown == {"README.md", "cli.md", "compare.md", "own-model.md", "paper.md", "python.md"}
     for page in PAGES:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
             assert (page.parent / target).exists(), (page, target)

@@ -1,4 +1,4 @@
-"""The guide, as a user's own loop calls it. Losses and rules are worked by hand, and gradients by finite differences."""
+"""The guide, as a user's own loop calls it. Rules are worked by hand, and gradients by finite differences."""
 
 import math
 from dataclasses import replace
@@ -116,7 +116,7 @@ def test_no_move_adds_power(seed, height, width, size):
     x, push = noise(2, 1, 3, height, width, seed=seed)
     moved = x + spectrum.keep_power(x, size * push.cumsum(2), torch.full((3,), 3**-0.5))
     for part in (lambda values: values, lambda values: values.mean(1, keepdim=True)):
-        assert part(moved).var((2, 3)).sum() == pytest.approx(part(x).var((2, 3)).sum(), rel=1e-3)
+        assert part(moved).var((2, 3)).sum().item() == pytest.approx(part(x).var((2, 3)).sum().item(), rel=1e-3)
 
 
 def test_steering_pulls_the_mean_colour_toward_the_class_unless_colour_is_off(make_guide):

@@ -45,16 +45,17 @@ def test_a_wrapper_is_a_method_and_a_changed_one_is_another_run(tiny, tmp_path):
 
 def test_an_encoder_module_and_a_loss(tiny, tmp_path):
     torch.manual_seed(0)
-    module = nn.Sequential(nn.Conv2d(3, 8, 4, 4), nn.Tanh(), nn.Flatten())
-    repg.build_bank(tiny.images, module, size=16).save(bank := tmp_path / "own.safetensors")
+    module = nn.Sequential(nn.InstanceNorm2d(3), nn.Conv2d(3, 8, 1), nn.AdaptiveAvgPool2d((4, 1)), nn.Flatten())
+    repg.build_bank(tiny.images, module, size=16, k=1).save(bank := tmp_path / "own.safetensors")
 
     def nearness(name, loss):
-        settings = tiny.settings(prototypes=bank, encoder=module, classes="red", loss=loss, colour=0)
+        model = repg.Model(gaussian, (3, 16, 16))
+        settings = tiny.settings(pixel=model, prototypes=bank, encoder=module, classes="red", loss=loss, colour=0)
         images = repg.sample(settings, tmp_path / name)
         return repg.similarity(images, repg.load_bank(bank), repg.load_encoder(module, 16), "red").mean()
 
     assert nearness("toward", lambda a, b: -(a * b).sum(1)) > nearness("away", lambda a, b: (a * b).sum(1)) + 0.1
-    assert module.training and module[0].weight.requires_grad
+    assert module.training and module[1].weight.requires_grad
     with pytest.raises(RepgError, match="Pass that as `encoder`"):
         repg.Guide(bank)
 

@@ -21,9 +21,9 @@ from repg.reports.table import as_csv, as_markdown, comparison_rows
 
 KINDS = {
     "plain": {},
-    "refine": {"strength": 0.2, "aim": "refine"},
-    "steer": {"strength": 0.3, "aim": "steer"},
-    "harder": {"strength": 0.6, "colour_pull": 1.7},  # how format 1 shows steering
+    "refine": {"strength": 0.2, "rule": "relative", "colour_pull": 0},
+    "steer": {"strength": 0.3, "rule": "relative", "colour_pull": 1.7},  # how format 1 shows steering
+    "harder": {"strength": 0.6, "rule": "relative", "colour_pull": 1.7},
     "control": {"strength": 0.2, "control": True},
 }
 

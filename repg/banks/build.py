@@ -55,16 +55,16 @@ def build_bank(
     if photo_masks is not None:
         opened = MaskedPhotos(open_images(opened), photo_masks)
     weights = None if photo_weights is None else _checked_weights(photo_weights, open_images(opened), k, select)
-    log.info(f"The labels come from {opened.labels.origin}." if opened.labels else f"{opened.name} is one class.")
     if isinstance(opened, FeatureSet):
         spec = _spec_of_features(opened, encoder, size, encoder_weights)
         labels = opened.labels or Labels.from_names([opened.name] * opened.features.shape[0])
-        return _select(spec, opened.features, labels.classes, torch.from_numpy(labels.indexes), k, select)[0]
-    loaded = load_encoder(
-        DEFAULT_ENCODER if encoder is None else encoder, size, encoder_weights, hardware, opened.is_small
-    )
-    features = cached_features(opened, EncoderExtractor(loaded), cache, progress)
-    bank = processes.on_main(lambda: _from_images(opened, features, loaded, k, select, weights))
+        bank, _ = _select(spec, opened.features, labels.classes, torch.from_numpy(labels.indexes), k, select)
+    else:
+        named = DEFAULT_ENCODER if encoder is None else encoder
+        loaded = load_encoder(named, size, encoder_weights, hardware, opened.is_small)
+        features = cached_features(opened, EncoderExtractor(loaded), cache, progress)
+        bank = processes.on_main(lambda: _from_images(opened, features, loaded, k, select, weights))
+    log.info(f"The labels come from {opened.labels.origin}." if opened.labels else f"{opened.name} is one class.")
     return replace(bank, saves_thumbnails=thumbnails)
 
 

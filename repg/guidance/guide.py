@@ -69,11 +69,13 @@ class Guide:
         sigmas: Iterable[float],
         classes: Sequence[str | int] | None = None,
         limits: Range = EVERYWHERE,
+        multistep: bool = False,
     ) -> Trajectory:
         """For one batch, with a seed for each image, and its whole falling schedule.
 
         Seed s takes entry s mod n of the guide's n classes, unless `classes` names one for each image. No step that
-        starts outside `limits` is guided.
+        starts outside `limits` is guided. `multistep` says that the sampler extrapolates x0 from earlier steps, as
+        DPM-Solver++(2M) does.
         """
         with explained("The seeds must be whole numbers from 0", "Give one for each image."):
             seeds = [int(np.uint64(operator.index(seed))) for seed in seeds]
@@ -85,7 +87,7 @@ class Guide:
             raise RepgError("Guidance needs one seed for each image, and one class if any. Give as many of each.")
         window = parse_range(self.wanted.window) if self.wanted.window else None
         targets = Targets.draw(seeds, chosen, self.bank, self.device)
-        return Trajectory(self.rule, targets, Schedule(sigmas), window, limits, self.mask)
+        return Trajectory(self.rule, targets, Schedule(sigmas, multistep), window, limits, self.mask)
 
 
 def _check_fits(bank: Bank, encoder: Encoder) -> None:

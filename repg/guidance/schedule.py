@@ -35,7 +35,8 @@ class Step:
 class Schedule:
     """A sampler's falling noise levels. The last is 0, unless another sampler goes on from there."""
 
-    def __init__(self, sigmas: Iterable[float]) -> None:
+    def __init__(self, sigmas: Iterable[float], multistep: bool = False) -> None:
+        self.multistep = multistep
         try:
             levels = [float(sigma) for sigma in sigmas]
         except (TypeError, ValueError):
@@ -56,6 +57,13 @@ class Schedule:
     def index_of(self, sigma: float) -> int:
         """The step that a call at this level belongs to. Some samplers call in the middle of one."""
         return sum(sigma <= level * _ROUNDING for level in self.levels[1:])
+
+    def extrapolation(self, index: int) -> float:
+        """How far a multistep sampler carries x0 on along its change since the step before (Lu et al., 2022)."""
+        if not (self.multistep and 0 < index < len(self) and self.levels[index + 1]):
+            return 0.0
+        before, sigma, after = self.levels[index - 1 : index + 2]
+        return math.log(sigma / after) / math.log(before / sigma) / 2
 
     def guided_steps(self, window: Range, limits: Range, leaves_last: bool, widens: bool) -> dict[int, Step]:
         """The steps that cross `window` and start within `limits`. A whole schedule never gets none.

@@ -37,8 +37,8 @@ def keep_power(x: Tensor, move: Tensor, lightness: Tensor) -> Tensor:
     """
     side = math.sqrt(x.shape[2] * x.shape[3])
     cycles = _frequencies(x) * side
-    octave = (cycles / _FIRST_BAND).log2().ceil().clamp_min(0)
     octaves = torch.arange(max(1, math.ceil(math.log2(side / _FIRST_BAND))), device=x.device)
+    octave = (cycles / _FIRST_BAND).log2().ceil().clamp(0, len(octaves) - 1)
     bands = ((octave == octaves[:, None, None]) & (cycles > 0)).to(x.dtype)
     before, after = (torch.fft.fft2(_split(values, lightness.to(x.dtype))) for values in (x, x + move))
 

@@ -14,7 +14,7 @@ from .targets import Targets
 
 
 class Trajectory:
-    """What a call does depends on its noise level alone, so a sampler may call it any number of times a step."""
+    """A call's noise level says which step it belongs to, so a sampler may call it any number of times a step."""
 
     def __init__(
         self, rule: Rule, targets: Targets, schedule: Schedule, window: Range | None, limits: Range, mask: Tensor | None
@@ -23,6 +23,7 @@ class Trajectory:
         self._window, self._limits, self._mask = window, limits, mask
         self._planned: dict[int, Step] | None = None  # known from the first call, which shows the image's size
         self._guided: set[int] = set()
+        self._given: dict[int, Tensor] = {}  # the shifts of the last two steps, which a multistep sampler remembers
         self._largest = torch.zeros((), device=targets.colour.device)
 
     @property
@@ -35,18 +36,13 @@ class Trajectory:
         sigma = float(sigma.flatten()[0] if isinstance(sigma, Tensor) else sigma)
         if self._planned is None:
             self._planned = self._plan(x, x0, posterior)
-        step = self._planned.get(self.schedule.index_of(sigma))
-        if step is None or not 0 < sigma < torch.inf:
-            return x0
-        encoder, device = self.rule.encoder, self._largest.device
-        call = Call(x.detach().to(device), x0.detach().to(device), sigma, step, self.targets, posterior)
-        size = 1 if self.rule.decoder.heavy else encoder.batch_size
-        shift = torch.cat([self.rule.shift(call[start : start + size]) for start in range(0, len(x0), size)])
-        if self._mask is not None:
-            shift = shift * self._mask
-        self._guided.add(step.index)
-        self._largest = torch.maximum(self._largest, shift.abs().max().float())
-        return (x0 + shift.to(x0.device)).to(x0.dtype)
+        index, shift = self.schedule.index_of(sigma), None
+        if index in self._planned and 0 < sigma < torch.inf:
+            device = self._largest.device
+            x_here, x0_here = x.detach().to(device), x0.detach().to(device)
+            shift = self._shift(Call(x_here, x0_here, sigma, self._planned[index], self.targets, posterior))
+        shift = self._before_extrapolation(index, shift)
+        return x0 if shift is None else (x0 + shift.to(x0.device)).to(x0.dtype)
 
     def finish(self) -> None:
         """Call it after the last step. It raises if guidance failed, or should have acted and did not."""
@@ -55,6 +51,30 @@ class Trajectory:
                 "The sampler never called RepG at a step that it guides. Use more steps or another sampler."
             )
         check_finite(self._largest)
+
+    def _shift(self, call: Call) -> Tensor:
+        size = 1 if self.rule.decoder.heavy else self.rule.encoder.batch_size
+        shift = torch.cat([self.rule.shift(call[start : start + size]) for start in range(0, len(call.x0), size)])
+        if self._mask is not None:
+            shift = shift * self._mask
+        self._guided.add(call.step.index)
+        self._largest = torch.maximum(self._largest, shift.abs().max().float())
+        return shift
+
+    def _before_extrapolation(self, index: int, shift: Tensor | None) -> Tensor | None:
+        """What to give a sampler that uses (1 + c) * this x0 - c * the last, so that it ends up using `shift`.
+
+        Otherwise each step would take back part of the last one's shift; with few steps, more than all of it.
+        """
+        extrapolation, last = self.schedule.extrapolation(index), self._given.get(index - 1)
+        if extrapolation and shift is not None:
+            # The sampler also extrapolates the denoiser's answer to this move, and so lengthens it.
+            lengthening = 1 + extrapolation * (1 - self.schedule.levels[index + 1] / self.schedule.levels[index])
+            shift = shift / lengthening / (1 + extrapolation)
+        if extrapolation and last is not None:
+            shift = last * extrapolation / (1 + extrapolation) + (0 if shift is None else shift)
+        self._given = {step: given for step, given in ((index - 1, last), (index, shift)) if given is not None}
+        return shift
 
     def _plan(self, x: Tensor, x0: Tensor, posterior: Posterior | None) -> dict[int, Step]:
         if not self.rule.strength:

@@ -19,6 +19,8 @@ from .run_report import RunReport
 from .wires import EncoderChoice
 
 _NOT_IMAGES = ("Audio", "SVD", "SV3D", "Hunyuan3D", "Splat")  # some have latents shaped like a batch of images
+# How the names start of the sampler functions that extrapolate x0. lms, ipndm and deis extrapolate the noise instead.
+_MULTISTEP = ("dpmpp_2m", "dpmpp_3m", "unipc", "res_multistep", "er_sde", "sa_solver")
 
 
 @dataclass
@@ -64,9 +66,8 @@ class SamplerHook:
         with in_comfy_words(), self.encoder.working() as encoder, self.decoder() as decoder:
             guide = Guide(**replace(self.wanted, encoder=encoder, decoder=decoder).values())
             seeds = seeds_from(noise if noise.any() else latent, turns(seed, len(noise)), len(guide.classes or ()))
-            guided = guide.begin(
-                seeds, [_noise_ratio(sampling, sigma) for sigma in sigmas.tolist()], limits=(low, high)
-            )
+            levels = [_noise_ratio(sampling, sigma) for sigma in sigmas.tolist()]
+            guided = guide.begin(seeds, levels, limits=(low, high), multistep=_is_multistep(sampler))
             self._run = _Run(guided, sampling)
             try:
                 result = sample(noise, latent, sampler, sigmas, *args, **kwargs)
@@ -116,6 +117,11 @@ def check_guidable(model: Any) -> None:
         raise RepgError(
             f"RepG guides still images, and {names[1]} on {names[0]} makes audio, video or 3D. Bypass the node."
         )
+
+
+def _is_multistep(sampler: Any) -> bool:
+    name = getattr(getattr(sampler, "sampler_function", None), "__name__", "")
+    return name.removeprefix("sample_").startswith(_MULTISTEP)
 
 
 def _as_images(latents: Tensor) -> Tensor:

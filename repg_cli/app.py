@@ -11,6 +11,7 @@ import typer
 import repg
 from repg import RepgError
 from repg.system.errors import first_line, is_disk_full, is_out_of_memory
+from repg.system.files import cache_problem
 
 from . import prototypes, sampling, scoring
 from .options import examples
@@ -74,9 +75,9 @@ def _explain(error: Exception) -> str | None:
     if is_disk_full(error):
         return "Error: The disk is full. Free some space and run the same command: what was finished is kept."
     if is_out_of_memory(error):
-        return (
-            "Error: Out of memory. Close other programs, or use a smaller --batch or model: what was finished is kept."
-        )
+        return "Error: Out of memory. Close other programs, or use a smaller encoder or --device cpu."
+    if isinstance(error, OSError) and (problem := cache_problem(error)):
+        return f"Error: {problem}"
     if isinstance(error, OSError):
         return f"Error: {first_line(error)}. Check the path and its permissions."
     return None

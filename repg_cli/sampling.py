@@ -23,6 +23,7 @@ app = typer.Typer()
         "repg sample --class all --seeds 0-999 --npz -o runs/steered",
         'repg sample --latent dit --class "golden retriever"',
         'repg sample --latent stabilityai/stable-diffusion-xl-base-1.0 --prompt "a dog" --prototypes my-dog/',
+        "repg sample --latent model.safetensors --lora ink.safetensors:0.8 --prompts prompts.txt --prototypes my-dog/",
     )
 )
 @with_options(Settings)

@@ -126,13 +126,14 @@ def test_sampling_a_pipeline_from_the_command_line(tiny, tmp_path, cli, family):
 
 @pytest.fixture
 def begun(monkeypatch):
-    """The class and the seed of each image that guidance begins on."""
+    """The class and the seed of each image that guidance begins on, if it has a class."""
     images, begin = [], Guide.begin
 
     def noting(guide, *arguments):
         targets = (trajectory := begin(guide, *arguments)).targets
-        labels = guide.bank.labels[targets.prototypes].tolist()
-        images.extend(zip([guide.bank.classes[label] for label in labels], targets.seeds, strict=True))
+        if targets.prototypes is not None:
+            labels = guide.bank.labels[targets.prototypes].tolist()
+            images.extend(zip([guide.bank.classes[label] for label in labels], targets.seeds, strict=True))
         return trajectory
 
     monkeypatch.setattr(Guide, "begin", noting)

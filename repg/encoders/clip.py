@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ..system.errors import RepgError, explained
 from ..system.files import hub_cache
+from ..system.hub import cached_file
 from ..system.weights import downloading, load_strictly, read_checkpoint
 from .encoder import Backbone
 from .timm_models import trained_weights_hash
@@ -21,10 +22,12 @@ def load(name: str, size: int | None, small_images: bool, file: str | None) -> B
         raise RepgError(
             f"There is no encoder {name!r}. Give a pair from open_clip.list_pretrained(): open_clip:ViT-B-32/openai."
         )
+    repository = release.get("hf_hub", "").rpartition("/")[0]
+    cached = repository and cached_file(repository, "open_clip_model.safetensors")  # open_clip would ask the hub first
     with downloading(f"the open_clip model {architecture}/{tag}"):
         model = open_clip.create_model(
             architecture,
-            pretrained=None if file else tag,
+            pretrained=None if file else str(cached or tag),
             force_quick_gelu=release.get("quick_gelu", False),  # open_clip only warns when this does not match
             force_image_size=size,
             cache_dir=hub_cache(),

@@ -7,7 +7,8 @@ import torch
 from timm.layers import resample_abs_pos_embed
 
 from ..system.errors import RepgError, explained
-from ..system.weights import StateDict, hub_file, load_strictly, read_checkpoint, renamed, weights_hash
+from ..system.hub import hub_file
+from ..system.weights import StateDict, load_strictly, read_checkpoint, renamed, weights_hash
 from .encoder import Backbone
 
 PATCH = 14

@@ -76,6 +76,9 @@ def cached_features(
     pair = processes.on_main(lambda: (images.fingerprint, network.identity))
     key, old_key = digest(*pair, PIXEL_READING), digest(*pair)
     path, old_path = (Path(cache or cache_folder("features") / f"{name}.h5") for name in (key, old_key))
+    stored = processes.on_main(lambda: _stored_status(path, key))
+    if stored is not None and (stored == _DONE).all():  # nothing to write, so a read-only cache will do
+        return CachedFeatures(path, key, stored == _DONE)
     with ExitStack() as held:
         tables: dict[str, h5py.Dataset] = {}  # only the main process has them
 
@@ -163,12 +166,17 @@ def _writing(path: Path, mode: str) -> Iterator[h5py.File]:
         yield file
 
 
+def _stored_status(path: Path, key: str) -> np.ndarray | None:
+    if not path.exists():
+        return None
+    with _reading(path), h5py.File(path, "r", locking=False) as file:
+        check_format(file.attrs["repg_feature_cache"], CACHE_FORMAT, f"The feature cache {path}")
+        return file[key]["status"][:] if key in file else None
+
+
 def _lay_out(path: Path, key: str, count: int, widths: dict[str, int], fill: Callable[[h5py.Group], None]) -> None:
-    if path.exists():
-        with _reading(path), h5py.File(path, "r", locking=False) as file:
-            check_format(file.attrs["repg_feature_cache"], CACHE_FORMAT, f"The feature cache {path}")
-            if key in file:
-                return
+    if _stored_status(path, key) is not None:
+        return
     for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.part"):
         leftover.unlink()
     with atomic(path) as unfinished:

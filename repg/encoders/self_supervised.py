@@ -19,6 +19,7 @@ class _Release(NamedTuple):
     path: str
     prefix: str  # training checkpoints also hold momentum encoders, predictors and queues
     head: Callable[[], list[nn.Module]]
+    md5: str | None = None  # its start, where the makers publish it
 
     @property
     def url(self) -> str:
@@ -30,6 +31,7 @@ RELEASES = {
         "moco/moco_checkpoints/moco_v2_800ep/moco_v2_800ep_pretrain.pth.tar",
         "encoder_q.",
         lambda: [nn.Linear(2048, 2048), nn.ReLU(), nn.Linear(2048, 128)],
+        "a04e12f8",
     ),
     "mocov3": _Release(
         "moco-v3/r-50-1000ep/r-50-1000ep.pth.tar",
@@ -46,7 +48,7 @@ RELEASES = {
 
 def load(name: str, size: int | None, small_images: bool, file: str | None) -> Backbone:
     release = RELEASES[name]
-    stored = read_checkpoint(file or download(release.url))
+    stored = read_checkpoint(file or download(release.url, release.md5))
     weights = {key.removeprefix(release.prefix): v for key, v in stored.items() if key.startswith(release.prefix)}
     with torch.device("meta"):
         network = resnet50()

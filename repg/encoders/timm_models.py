@@ -1,12 +1,14 @@
 """Any model in timm's registry, without its classifier."""
 
 import difflib
+from typing import Any
 
 import timm
 from torch import nn
 
 from ..system.errors import RepgError, explained
 from ..system.files import hub_cache
+from ..system.hub import cached_file
 from ..system.weights import downloading, load_strictly, read_checkpoint, weights_hash
 from .encoder import Backbone
 
@@ -23,7 +25,9 @@ def load(name: str, size: int | None, small_images: bool, file: str | None) -> B
         config = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
     native = config.input_size[-1]
     size = size or (min(native, 128) if small_images and not config.fixed_input_size else native)
-    options = {"img_size": size} if config.fixed_input_size and size != native else {}
+    options: dict[str, Any] = {"img_size": size} if config.fixed_input_size and size != native else {}
+    if config.hf_hub_id and (cached := cached_file(config.hf_hub_id, config.hf_hub_filename or "model.safetensors")):
+        options["pretrained_cfg_overlay"] = {"file": str(cached), "custom_load": False}  # timm would ask the hub first
     with downloading(f"the timm model {name}"):
         network = timm.create_model(name, pretrained=file is None, num_classes=0, cache_dir=hub_cache(), **options)
     if file:

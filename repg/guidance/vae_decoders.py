@@ -22,22 +22,14 @@ def decoder_for(vae: Vae | DecodeFunction | None, name: str | Decoder | None, ha
     if isinstance(vae, DecodeFunction):
         return Decoder(lambda latents: vae.decode(latents.float()), heavy=True)
     hardware = hardware.wide_range
-
-    def private_copy() -> Vae:
-        """The VAE may be a user's own, which must stay as it is. deepcopy would follow its offloading hooks."""
-        with torch.device("meta"):
-            network = type(vae.network).from_config(vae.network.config)
-        network.load_state_dict({key: value.clone() for key, value in vae.network.state_dict().items()}, assign=True)
-        return Vae(hardware.place(network))
-
     if name in (None, "fitted"):
-        return fitted_decoder(lambda: private_copy().encode, vae.factor, vae.identity, hardware.device)
+        return fitted_decoder(lambda: vae.copy_to(hardware).encode, vae.factor, vae.identity, hardware.device)
     if name == "full":
-        full = private_copy()
+        full = vae.copy_to(hardware)
         checkpoint_blocks(full.network.decoder)
         return Decoder(full.decode, heavy=True)
     if name == "taesd":
-        if vae.network.config.scaling_factor not in _TAESD:
+        if vae.network.config.get("scaling_factor") not in _TAESD:
             raise RepgError("No TAESD is known for this VAE. Give one's hub id or folder, or use --decoder fitted.")
         name = f"madebyollin/{_TAESD[vae.network.config.scaling_factor]}"
     tiny = hardware.place(load_network("AutoencoderTiny", str(name), None))

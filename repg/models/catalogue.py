@@ -13,7 +13,7 @@ from ..system.errors import RepgError
 from ..system.files import StrPath
 from ..system.hardware import Hardware
 from ..system.weights import download
-from . import diffusers_models, original_files
+from . import diffusers_models, original_files, pipeline_files
 from .adm_classifier import NoisyClassifier
 from .model import Model, ModelCard
 
@@ -56,7 +56,9 @@ def find_model(source: str, vae: str | None = None) -> ModelCard:
     if source in MODEL_NAMES:
         return _catalogued(source, vae)
     path = Path(source).expanduser()
-    if path.is_file():
+    if path.is_file() and pipeline_files.is_checkpoint(path):
+        card = pipeline_files.describe_checkpoint(path, vae)
+    elif path.is_file():
         card = original_files.describe(path, vae)
     elif path.is_dir() or (re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and path.suffix not in _FILE_SUFFIXES):
         card = diffusers_models.describe(str(path) if path.is_dir() else source, vae)

@@ -1,6 +1,5 @@
 """Models saved by diffusers, in a folder or on the hub."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +7,9 @@ import numpy as np
 
 from ..labels.classes import imagenet_classes, numbered
 from ..system.errors import RepgError
-from ..system.files import hub_cache, path_hash
+from ..system.files import path_hash
 from ..system.hardware import Hardware
-from ..system.weights import downloading
+from . import pipeline_files
 from .diffusers_files import load_network, read_config
 from .discrete import DiscreteDenoiser
 from .dit import restore_original_behaviour
@@ -23,15 +22,9 @@ def describe(source: str, vae: str | None) -> ModelCard:
     """Reads only the small JSON files."""
     _, index = read_config(source, "model_index.json")
     name = Path(source).resolve().name if Path(source).is_dir() else source
-    card = ModelCard(
-        name,
-        path_hash(Path(source)) if Path(source).is_dir() else source,
-        latent=True,
-        classes=(),
-        load=lambda hardware: _load_pipeline(source, index, vae, hardware),
-    )
+    identity = path_hash(Path(source)) if Path(source).is_dir() else source
     if "text_encoder" in index:
-        return replace(card, takes_prompts=True, steps=None, solver_steps=None, cfg=None)
+        return pipeline_files.describe(name, identity, source, vae)
 
     is_dit = index.get("_class_name") == "DiTPipeline"
     if not is_dit and (index.get("unet", [None])[-1] != "UNet2DModel" or "vqvae" in index or "vae" in index):
@@ -62,18 +55,11 @@ def describe(source: str, vae: str | None) -> ModelCard:
             model.null_label = count
         return model
 
-    return replace(
-        card,
-        latent=is_dit,
-        classes=class_names(index, count),
-        load=load,
-        cfg=1.5 if is_dit else 1,
-        image_size=(width * factor, height * factor),
-    )
+    classes, image_size = class_names(index.get("id2label") or {}, count), (width * factor, height * factor)
+    return ModelCard(name, identity, is_dit, classes, load, cfg=1.5 if is_dit else 1, image_size=image_size)
 
 
-def class_names(index: dict[str, Any], count: int) -> tuple[str, ...]:
-    labels = index.get("id2label") or {}
+def class_names(labels: dict[Any, str], count: int) -> tuple[str, ...]:
     labels = {str(number): name for number, name in labels.items()}
     names = tuple(str(labels.get(number, number)) for number in numbered(count))
     # ImageNet's words are ambiguous (it has two cranes), and its WordNet ids are not.
@@ -90,18 +76,3 @@ def _read_scheduler(config: dict[str, Any], source: str) -> tuple[np.ndarray, st
     scheduler: Any = DDPMScheduler.from_config(config)
     abar = np.cumprod(1 - scheduler.betas.double().numpy()).clip(min=2**-32)  # zero-SNR schedules end at 0
     return sigmas_of(abar), scheduler.config.prediction_type, scheduler.config.clip_sample
-
-
-def _load_pipeline(source: str, index: dict[str, Any], vae: str | None, hardware: Hardware) -> Any:
-    from diffusers import DiffusionPipeline
-
-    libraries = {part[0] for part in index.values() if isinstance(part, list) and part}
-    if libraries - {"diffusers", "transformers", "stable_diffusion", None} or any(Path(source).glob("*/*.py")):
-        raise RepgError(f"{source} brings code of its own, which repg never runs. Load it in Python for repg.guided().")
-    parts: dict[str, Any] = {name: None for name, part in index.items() if part == [None, None]}  # saved without them
-    if vae:
-        parts["vae"] = hardware.place(load_network("AutoencoderKL", vae, None))
-    with downloading(f"the pipeline {source}"):
-        pipeline = DiffusionPipeline.from_pretrained(source, torch_dtype=hardware.dtype, cache_dir=hub_cache(), **parts)
-    pipeline.set_progress_bar_config(disable=True)
-    return pipeline.to(hardware.device)

@@ -1,5 +1,6 @@
 """A denoiser with all that a sampler must know about it; and what is known of one before it is loaded."""
 
+import copy
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -63,9 +64,12 @@ class Model:
         """The area of a finished image."""
         return self.shape[1] * self.shape[2] * self.factor**2
 
-    def compile(self) -> None:
-        if compile_ := getattr(self.denoiser, "compile", None):
+    def compiled(self) -> "Model":
+        """With the same weights. This one stays as it is, for when compiling fails."""
+        denoiser = copy.copy(self.denoiser)
+        if compile_ := getattr(denoiser, "compile", None):
             compile_()
+        return replace(self, denoiser=denoiser)
 
     @torch.no_grad()
     def fingerprint(self, device: torch.device) -> str:
@@ -86,7 +90,7 @@ class ModelCard:
     identity: str  # the name of a published model, or a hash
     latent: bool
     classes: tuple[str, ...]  # empty if unconditional
-    load: Callable[[Hardware], Any]  # gives a Model, or a diffusers pipeline if it takes prompts
+    load: Callable[[Hardware], Any]  # gives a Model, or a diffusers pipeline on the CPU if it takes prompts
     takes_prompts: bool = False
     bank: str | None = None
     steps: int | None = 50  # for first-order samplers

@@ -1,5 +1,6 @@
 """Comparing variants of one run, finished runs, or any tool's images."""
 
+import gc
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 
 from ..metrics.evaluation import Evaluator
 from ..metrics.fit_checks import check_count
+from ..runs.loading import load_for, loading_key
 from ..runs.plan import Plan, make_plan
 from ..runs.sampling_job import carry_out
 from ..settings.evaluation import Evaluation
@@ -143,10 +145,8 @@ def _run_folder(output: Path, name: str, plan: Plan) -> Path:
 
 
 def _image_size(plan: Plan) -> set[tuple[int, int]]:
-    if plan.settings.resolution:
-        width, height = map(int, plan.settings.resolution.split("x"))
-        return {(width, height)}
-    return {plan.model.image_size} if plan.model.image_size else set()
+    size = plan.settings.image_size or plan.model.image_size
+    return {size} if size else set()
 
 
 def _prefixed(progress: Progress, name: str, task: str, done: int, total: int) -> None:
@@ -178,8 +178,9 @@ class _LastModel:
         self._kept: dict[object, Any] = {}
 
     def load(self, plan: Plan) -> Any:
-        key = plan.model.identity, plan.settings.vae, plan.hardware
+        key = loading_key(plan)
         if key not in self._kept:
             self._kept.clear()
-            self._kept[key] = plan.model.load(plan.hardware)
+            gc.collect()  # hooks tie a pipeline into cycles, which would keep its weights on the device
+            self._kept[key] = load_for(plan)
         return self._kept[key]

@@ -21,7 +21,7 @@ Identify = Callable[[Settings], object]
 
 _ALIASES = {"bank": "prototypes", "selection": "select", "gamma": "strength", "h": "temperature", "class": "classes"}
 # Pairing needs these to be shared, or they do not change the images.
-_FIXED = {"seeds", "classes", "class_names", "device", "batch", "compile", "npz", "beside_unguided"}
+_FIXED = {"seeds", "classes", "class_names", "device", "offload", "batch", "compile", "npz", "beside_unguided"}
 
 
 @dataclass(frozen=True)
@@ -123,8 +123,9 @@ def _named_row(base: Settings, name: str, changes: Mapping[str, Any]) -> Variant
 
 def _changed(base: Settings, changes: Mapping[str, Any]) -> Settings:
     cleared: dict[str, Any] = {"control": False}
-    if changes.keys() & {"pixel", "latent"}:
-        cleared |= {"pixel": None, "latent": None}
+    for alternatives in ({"pixel", "latent"}, {"prompt", "prompts"}):
+        if changes.keys() & alternatives:
+            cleared |= dict.fromkeys(alternatives)
     return replace(base, **cleared | dict(changes))
 
 

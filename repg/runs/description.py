@@ -13,8 +13,10 @@ from ..guidance.masks import read_mask
 from ..guidance.rules import rule_named
 from ..models import ModelCard
 from ..settings.guidance import Guidance
+from ..settings.loras import Lora
 from ..settings.record import stored_value
 from ..settings.run import Settings
+from ..sources import open_images
 from ..system.files import digest
 
 _OPTIONS = {field.name: field.metadata for field in fields(Settings)}
@@ -30,6 +32,8 @@ def describe(settings: Settings, settled: Settings | None, model: ModelCard) -> 
     """The `settings` and `derived` parts of a record."""
     values, hashes = settings.values(), {"pixel": model.identity, "latent": model.identity}
     derived: dict[str, Any] = {"model": model.name}
+    if settings.init is not None:
+        hashes["init"] = open_images(settings.init).fingerprint
     if settled is None:
         values |= {name: None for name in settings.values(Guidance) if name not in _FOR_LABELS}
     else:
@@ -51,11 +55,17 @@ def distinguishing(record: dict[str, Any]) -> dict[str, Any]:
     settings = {name: value for name, value in record["settings"].items() if _OPTIONS[name].get("identity", True)}
     facts = {"recipe": record["derived"].get("recipe"), "bank": record["derived"].get("bank")}
     facts |= {"model": settings.pop("pixel", None) or settings.pop("latent", None)} | settings
+    if "lora" in facts:
+        facts["lora"] = [f"{lora['hash']}:{lora['weight']}" for lora in facts["lora"]]
     return {name: value["hash"] if isinstance(value, dict) else value for name, value in facts.items()}
 
 
 def _stored(name: str, value: Any, known_hash: str | None) -> Any:
     names = _OPTIONS[name].get("names")
+    if name == "lora":
+        return [stored_value(lora.file) | {"weight": lora.weight} for lora in map(Lora.parse, value)] or None
+    if name == "prompt" and len(value) == 1:
+        return value[0]
     if value is None or value is False or _OPTIONS[name].get("many"):
         return list(value) if value else None
     if names is None or (isinstance(value, str) and (value in names or name == "encoder")):

@@ -6,11 +6,13 @@ from typing import Any
 from ..guidance.rules import rule_named
 from ..models import ModelCard
 from ..settings.options import flag_named
-from ..settings.run import Settings
+from ..settings.run import PIPELINE_SAMPLERS, SAMPLERS, Settings
 from ..system.errors import RepgError
 from ..system.hardware import Hardware
+from .pipeline_inputs import with_input_defaults
 
-SAMPLER_OPTIONS = ("sampler", "spacing", "variance", "cfg_channels", "unconditional", "classifier_guidance")
+SAMPLER_OPTIONS = ("variance", "cfg_channels", "unconditional", "classifier_guidance")
+PIPELINE_OPTIONS = ("prompt", "prompts", "negative_prompt", "lora", "init", "denoise", "resolution", "offload")
 CLASSIFIER_OPTIONS = ("classifier", "classifier_scale", "class_similarity", "prog_decay")
 
 
@@ -19,14 +21,15 @@ def check_options(settings: Settings, model: ModelCard) -> None:
     if model.latent != bool(settings.latent):
         kind = "latent" if model.latent else "pixel"
         raise RepgError(f"{model.name} is a {kind} model. Give it with --{kind}.")
-    if model.takes_prompts and settings.prompt is None:
-        raise RepgError(f"{model.name} draws from text. Give a --prompt.")
+    if not model.takes_prompts and settings.sampler in PIPELINE_SAMPLERS:
+        raise RepgError(f"--sampler {settings.sampler} is for pipelines. Use one of: {', '.join(SAMPLERS)}.")
     unusable = [
-        *(SAMPLER_OPTIONS if model.takes_prompts else ("prompt", "resolution")),
+        *(SAMPLER_OPTIONS if model.takes_prompts else PIPELINE_OPTIONS),
         *(("classifier_guidance", "unconditional") if model.latent else ("vae", "decoder", "cfg_channels")),
     ]
     for name in unusable:
-        if getattr(settings, name) not in (None, "none"):
+        value = getattr(settings, name)
+        if value is not None and not (isinstance(value, str | tuple) and value in ((), "none")):
             raise RepgError(f"{flag_named(name)} does not apply to {model.name}. Leave it out.")
     if model.takes_prompts and settings.prototypes is None and settings.strength != 0:
         raise RepgError(f"No shipped bank suits a prompt. Give {model.name} --prototypes, such as a folder of photos.")
@@ -53,7 +56,9 @@ def with_defaults(settings: Settings, model: ModelCard, hardware: Hardware) -> S
     changes["decoder"] = (settings.decoder or "fitted") if model.latent else None
     if not model.latent:
         changes["pixel"] = settings.pixel or model.name
-    if not model.takes_prompts:
+    if model.takes_prompts:
+        settings = with_input_defaults(settings)
+    else:
         changes |= _sampler_defaults(settings, model)
     if cfg == 1:
         changes |= {"unconditional": None, "cfg_channels": None}

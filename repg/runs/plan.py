@@ -19,6 +19,7 @@ from ..system.hardware import Hardware
 from ..system.progress import Progress, silent
 from . import description
 from .model_options import check_options, with_defaults
+from .pipeline_inputs import prompts_of
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,13 @@ class Plan:
 
     def label_of(self, seed: int) -> int:
         return self.labels[seed % len(self.labels)]
+
+    @cached_property
+    def prompts(self) -> tuple[str, ...]:
+        return prompts_of(self.settings)
+
+    def prompt_of(self, seed: int) -> str:
+        return self.prompts[seed % len(self.prompts)]
 
     @cached_property
     def record(self) -> dict[str, Any]:
@@ -60,6 +68,8 @@ def make_plan(settings: Settings, progress: Progress = silent) -> Plan:
         settings.pixel or settings.latent or "cifar10",
     )
     model = find_model(source, settings.vae) if isinstance(source, str) else describe_own(source, hardware.device)
+    if model.takes_prompts:
+        hardware = Hardware.choose(settings.device, settings.precision, large=True)
     check_options(settings, model)
     settings = with_defaults(settings, model, hardware)
     own_classes = _own_classes(settings, model)

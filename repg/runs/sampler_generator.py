@@ -31,6 +31,11 @@ class SamplerGenerator(Generator):
         self.classifier = classifier_guidance(plan, model) if settings.classifier_methods else None
         super().__init__(plan, model.vae)
 
+    def check(self) -> None:
+        if self.guide:  # a first call plans the steps, and pure noise is never guided
+            x = torch.zeros(1, *self.model.shape)
+            self.guide.begin([0], self.schedule)(x, x, torch.inf, Posterior(0.0))
+
     def generate(self, seeds: Sequence[int], watch: Watch) -> Tensor:
         plan, device = self.plan, self.plan.hardware.device
         labels = upload(torch.tensor([plan.label_of(seed) for seed in seeds]), device) if plan.labels else None

@@ -28,6 +28,8 @@ from ..system.errors import is_out_of_memory
 from ..system.files import StrPath, sole_writer
 from ..system.progress import Progress, silent
 from .generator import Generator
+from .loading import load_for
+from .memory import memory_explained
 from .pipeline_generator import PipelineGenerator
 from .plan import Plan, make_plan
 from .sampler_generator import SamplerGenerator
@@ -43,7 +45,7 @@ def sample(settings: Settings | None = None, output: StrPath | None = None, prog
     plan = make_plan(settings or Settings(), progress)
     readable = re.sub(r"\W+", "-", plan.model.name.rsplit("/", 1)[-1]).strip("-")
     folder = Path(output) if output else Path("runs", f"{readable}-{plan.identity}")
-    return carry_out(plan, folder, cache(lambda: plan.model.load(plan.hardware)), progress)
+    return carry_out(plan, folder, cache(lambda: load_for(plan)), progress)
 
 
 def make_generator(plan: Plan, loaded: Any) -> Generator:
@@ -54,8 +56,10 @@ def make_generator(plan: Plan, loaded: Any) -> Generator:
 def carry_out(plan: Plan, folder: Path, load_model: Callable[[], Any], progress: Progress) -> Run:
     # Looked at before the model loads, so that a wrong folder is refused at once and a finished run costs nothing.
     unfinished = processes.on_main(lambda: RunStore(folder, plan).pending)
-    generator = make_generator(plan, load_model()) if unfinished else None
-    with ExitStack() as held:
+    with memory_explained(plan), ExitStack() as held:
+        generator = make_generator(plan, load_model()) if unfinished else None
+        if generator:
+            generator.check()
         stores: list[RunStore] = []  # only the main process has one
 
         def begin() -> list[int]:
@@ -125,11 +129,13 @@ class _Job:
         seconds = time.perf_counter() - start
         self.done += share
         traces = {seeds[row]: np.concatenate([self._preview(x0[row, None]) for x0 in frames]) for row in range(traced)}
-        return Batch(seeds, images, traces, seconds, self.generator.sigmas, self._outcome(images))
+        blanked = self.generator.blanked
+        outcome = self._outcome(images[[seed not in blanked for seed in seeds]])
+        return Batch(seeds, images, traces, seconds, self.generator.sigmas, outcome, blanked)
 
     def _outcome(self, images: np.ndarray) -> dict[str, Any] | None:
         guide, trajectory = self.generator.guide, self.generator.trajectory
-        if guide is None or trajectory is None:
+        if guide is None or trajectory is None or not len(images):
             return None
         real = guide.bank.real_nearness
         return {

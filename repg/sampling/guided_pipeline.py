@@ -21,7 +21,7 @@ def guided(pipeline: Any, prototypes: Any, classes: str | Sequence[str] = (), **
     if Guidance(strength=options.get("strength")).strength == 0:
         yield pipeline
         return
-    vae = vae_of(pipeline)
+    vae = options["vae"] if "vae" in options else vae_of(pipeline)
     facts: dict[str, Any] = {
         "vae": vae,
         "conditioned": any(hasattr(pipeline, part) for part in ("text_encoder", "transformer")),
@@ -39,9 +39,10 @@ def guided(pipeline: Any, prototypes: Any, classes: str | Sequence[str] = (), **
 
 
 def vae_of(pipeline: Any) -> Vae | DecodeFunction | None:
-    return as_vae(getattr(pipeline, "vae", None) or getattr(pipeline, "vqvae", None) or getattr(pipeline, "movq", None))
+    parts = (getattr(pipeline, name, None) for name in ("vae", "vqvae", "movq"))
+    return as_vae(next((part for part in parts if part is not None), None))  # a compiled network has no truth value
 
 
 def _draws_small_images(pipeline: Any) -> bool:
-    side = getattr(pipeline, "unet", None) and pipeline.unet.config.sample_size
+    side = hasattr(pipeline, "unet") and pipeline.unet.config.sample_size
     return isinstance(side, int) and side <= SMALL_IMAGE

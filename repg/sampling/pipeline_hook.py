@@ -36,7 +36,8 @@ class PipelineHook:
         self._arguments: dict[str, Any] = {}  # of the pipeline's present call
         self._trajectory: Trajectory | None = None
         self._latents: Tensor | None = None
-        self._turn = self._patch_rows = 0
+        self._positions: Tensor | None = None
+        self._turn = self._steps = self._patch_rows = 0
 
     @property
     def guided_steps(self) -> int:
@@ -48,7 +49,7 @@ class PipelineHook:
             undo.enter_context(_calls_wrapped(self.pipeline, self._call))
             undo.enter_context(_wrapped(self.scheduler, "set_timesteps", self._set_timesteps))
             undo.enter_context(_wrapped(self.scheduler, "step", self._step))
-            if transformer := getattr(self.pipeline, "transformer", None):
+            if (transformer := getattr(self.pipeline, "transformer", None)) is not None:
                 undo.enter_context(transformer.register_forward_pre_hook(self._note_patches, with_kwargs=True))
             yield
         self._check_scheduler()
@@ -72,7 +73,7 @@ class PipelineHook:
         return result
 
     def _set_timesteps(self, set_timesteps: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        self._trajectory = None
+        self._trajectory, self._positions, self._steps, self._patch_rows = None, None, 0, 0
         return set_timesteps(*args, **kwargs)
 
     def _step(
@@ -100,12 +101,13 @@ class PipelineHook:
         predicts, (signal, noise) = self.levels.predicts, self.levels.mixture(timestep)
         x0 = predicted_x0(predicts, fed, output, signal, noise) if signal or predicts != "epsilon" else fed
         seen = clip(x0) if self.scheduler.config.get("clip_sample") else x0
+        guided = seen
+        if self.guide:
+            self._trajectory = self._trajectory or self._begin(self.guide, fed, timestep)
+            guided = self._trajectory(fed / (signal or 1), seen, self.levels.sigma(timestep))
         if self.watch:
-            self.watch(seen, len(self.scheduler.timesteps))
-        if self.guide is None:
-            return output
-        self._trajectory = self._trajectory or self._begin(self.guide, fed, timestep)
-        guided = self._trajectory(fed / (signal or 1), seen, self.levels.sigma(timestep))
+            self._steps = self._steps or len(self.levels.timesteps_from(timestep))
+            self.watch(seen, self._steps)
         return output if guided is seen else output + (guided - x0) / x0_weights(predicts, signal, noise)[1]
 
     def _begin(self, guide: Guide, start: Tensor, timestep: float) -> Trajectory:
@@ -124,16 +126,23 @@ class PipelineHook:
         labels = self._arguments.get("class_labels")
         if labels is None or guide.wanted.classes or guide.wanted.target:
             return None
-        names = class_names(self.pipeline.config, self.pipeline.transformer.config.num_embeds_ada_norm)
+        words = {label: word for word, label in self.pipeline.labels.items()}  # it keeps no id2label
+        names = class_names(words, self.pipeline.transformer.config.num_embeds_ada_norm)
         matches = [guide.bank.class_list.match(names[label]) for label in torch.as_tensor(labels).tolist()]
         return None if None in matches else [guide.bank.classes[match] for match in matches if match is not None]
 
     def _note_patches(self, transformer: Any, args: Any, kwargs: dict[str, Any]) -> None:
-        """Flux's latents are a row of 2x2 patches. Only the positions given to its transformer tell their layout."""
-        if (positions := kwargs.get("img_ids")) is not None:
-            self._patch_rows = int(positions[positions[..., 0] == 0][:, 1].max()) + 1  # others are a reference image
+        """Some latents are a row of 2x2 patches, whose layout only the transformer is told.
+
+        Flux's gets their positions, and Qwen-Image's each image's (frames, rows, columns).
+        """
+        self._positions = kwargs.get("img_ids")
+        if shapes := kwargs.get("img_shapes"):
+            self._patch_rows = shapes[0][0][1]
 
     def _unpack(self, latents: Tensor) -> Tensor:
+        if not self._patch_rows and (positions := self._positions) is not None:
+            self._patch_rows = int(positions[positions[..., 0] == 0][:, 1].max()) + 1  # others are a reference image
         if latents.ndim == 3 and self._patch_rows:
             return rearrange(latents, "n (h w) (c p q) -> n c (h p) (w q)", h=self._patch_rows, p=2, q=2)
         if latents.ndim != 4:

@@ -34,9 +34,12 @@ class SchedulerLevels:
         """Euler-type schedulers keep x at another scale."""
         return x if self.predicts == "flow_prediction" else self.scheduler.scale_model_input(x, timestep)
 
+    def timesteps_from(self, first: float) -> list[float]:
+        return [timestep for timestep in self.scheduler.timesteps.tolist() if timestep <= first]
+
     def schedule(self, first: float, denoising_end: float | None) -> list[float]:
         """From the timestep `first`, since img2img starts late, to 0 or to where SDXL hands over to a refiner."""
-        timesteps = [timestep for timestep in self.scheduler.timesteps.tolist() if timestep <= first]
+        timesteps = self.timesteps_from(first)
         if self.scheduler.order == 2:  # every other call is inside a step, and some of those at a level of their own
             timesteps = timesteps[::2]
         cutoff = round(self.scheduler.config.num_train_timesteps * (1 - (denoising_end or 1)))

@@ -50,11 +50,16 @@ def flag_named(name: str) -> str:
     return "--class" if name == "classes" else f"--{name.replace('_', '-')}"
 
 
+def as_texts(value: Any) -> tuple[str, ...]:
+    """None, one value or several, as a repeatable option holds them."""
+    several = isinstance(value, Iterable) and not isinstance(value, str)
+    return tuple(map(_as_text, value if several else [] if value is None else [value]))
+
+
 def _checked(setting: Field[Any], value: Any) -> Any:
     details, flag = setting.metadata, flag_named(setting.name)
     if details.get("many"):
-        several = isinstance(value, Iterable) and not isinstance(value, str)
-        return tuple(map(_as_text, value if several else [] if value is None else [value]))
+        return as_texts(value)
     if value is None:
         return setting.default
     if "parse" in details:

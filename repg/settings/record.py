@@ -1,7 +1,7 @@
 """How a run's settings are stored, in run.json and in each PNG.
 
 `settings` holds what a user can set, and `derived` what repg worked out. A local file or a Python object appears as
-{"name": ..., "hash": ...}, so a record holds no path.
+{"name": ..., "hash": ...}, so a record holds no path. A LoRA also has its "weight".
 """
 
 import json
@@ -76,13 +76,17 @@ def flattened(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def shown(value: Any) -> Any:
-    return value["name"] if isinstance(value, dict) else value
+    if isinstance(value, list):
+        return [shown(part) for part in value]
+    if isinstance(value, dict):
+        return f"{value['name']}:{value['weight']}" if "weight" in value else value["name"]
+    return value
 
 
 def command_line(settings: dict[str, Any]) -> str:
     """The command that draws these images again."""
     words = ["repg", "sample"]
     for name, value in settings.items():
-        for part in value if isinstance(value, list) else [shown(value)]:
+        for part in shown(value if isinstance(value, list) else [value]):
             words += [flag_named(name)] if part is True else [flag_named(name), str(part)]
     return shlex.join(words)

@@ -1,5 +1,6 @@
 """The options that a PNG, a run or a TOML file holds."""
 
+import itertools
 import json
 import os
 from pathlib import Path
@@ -7,7 +8,8 @@ from typing import Any
 
 from ..system.errors import RepgError, explained
 from ..system.files import StrPath, check_format
-from .options import flag_named
+from .loras import Lora
+from .options import as_texts, flag_named
 from .record import RECORD, RUN_FORMAT, from_format_1, read_record, stored_value
 
 
@@ -16,6 +18,11 @@ def stored_options(source: StrPath, changes: dict[str, Any]) -> dict[str, Any]:
     if "pixel" in changes or "latent" in changes:  # a run has one model, of either kind
         model = stored.pop("pixel", None) or stored.pop("latent", None)
         stored["pixel" if "pixel" in changes else "latent"] = model
+    for given, other in (("prompt", "prompts"), ("prompts", "prompt")):
+        if given in changes:
+            stored.pop(other, None)
+    if isinstance(used := stored.get("lora"), list) and all(isinstance(lora, dict) for lora in used):
+        changes = changes | {"lora": _loras_again(used, changes.get("lora"))}
     files = {
         name: _file_again(name, value, changes.get(name)) for name, value in stored.items() if isinstance(value, dict)
     }
@@ -52,6 +59,16 @@ def _read_png(path: Path) -> dict[str, Any]:
     if "format" not in stored:  # here an image's own class took the place of the run's
         return dict(from_format_1(stored)["settings"], **seeds)
     return {name: value for name, value in stored.items() if name not in ("format", "derived", "seed", "class")} | seeds
+
+
+def _loras_again(used: list[dict[str, Any]], given: Any) -> Any:
+    """Those that are given replace them all."""
+    if given is None:
+        return [f"{_file_again('lora', lora, None)}:{lora.get('weight', 1)}" for lora in used]
+    files = [Lora.parse(text).file for text in as_texts(given)]
+    for lora, file in itertools.product(used, files):
+        _file_again("lora", lora, file)
+    return given
 
 
 def _file_again(option: str, stored: dict[str, Any], given: Any) -> Any:

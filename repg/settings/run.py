@@ -13,6 +13,7 @@ from .seeds import seeds_text
 
 CLASSIFIER_METHODS = ("adm-g", "eds", "pxp", "prog")
 SAMPLERS = ("dpmpp-2m", "dpmpp-2m-sde", "ddpm", "ddim")
+PIPELINE_SAMPLERS = ("euler", "euler-a", "heun", "unipc", "lcm")  # beside those, for text-to-image pipelines only
 SPACINGS = ("karras", "even", "leading", "quadratic")
 MODEL_NAMES = (
     *("cifar10", "dit", "dit-512", "adm-64", "adm-128", "adm-256", "adm-512"),
@@ -33,14 +34,25 @@ class Settings(Guidance):
         str, "The second network, for CFG on a model that has no null class.", names=MODEL_NAMES
     )
 
-    prompt: str | None = option(str, "The text for a text-to-image pipeline.")
+    prompt: tuple[str, ...] = option(
+        str, "The text for a text-to-image pipeline. Repeatable: seeds take them in turn.", (), many=True
+    )
+    prompts: str | None = option(str, "A file with a prompt on each line.", names=())
+    negative_prompt: str | None = option(str, "The text that CFG moves away from.")
+    lora: tuple[str, ...] = option(str, "A LoRA's .safetensors, as FILE or FILE:WEIGHT. Repeatable.", (), many=True)
+    init: Any = option(str, "An image for a text-to-image pipeline to start from.", names=())
+    denoise: float | None = option(float, "How much of --init to draw again. Default: 0.6.", least=0.01, most=1)
     resolution: str | None = option(str, "WIDTHxHEIGHT, for a text-to-image pipeline.")
     seeds: str = option(
         str, "One image for each, such as 0-15 (the default) or 1,5,10-12.", "0-15", parse=seeds_text, identity=False
     )
 
     steps: int | None = option(int, "Sampling steps.", least=1, most=10_000)
-    sampler: str | None = option(str, "Default: dpmpp-2m; ddpm for the paper's methods.", choices=SAMPLERS)
+    sampler: str | None = option(
+        str,
+        "Default: dpmpp-2m; ddpm for the paper's methods; a pipeline's own. Those from euler on are for pipelines.",
+        choices=SAMPLERS + PIPELINE_SAMPLERS,
+    )
     spacing: str | None = option(str, "Of the noise levels. Default: karras; even for ddpm and ddim.", choices=SPACINGS)
     variance: str | None = option(
         str, "A fixed variance for ddpm. Default: learned, or else small.", choices=("small", "large")
@@ -60,6 +72,13 @@ class Settings(Guidance):
     device: str | None = option(
         str, "cpu, cuda, cuda:N or mps. Default: the best there is.", identity=False, kept=False
     )
+    offload: str | None = option(
+        str,
+        "Keep a pipeline's idle networks or layers off the GPU. Default: the fastest that fits.",
+        choices=("none", "model", "sequential"),
+        identity=False,
+        kept=False,
+    )
     batch: int | None = option(
         int, "Images at a time. Default: what suits the device.", least=1, identity=False, kept=False
     )
@@ -75,6 +94,8 @@ class Settings(Guidance):
         super().__post_init__()
         if self.pixel and self.latent:
             raise RepgError("A run has one model. Give --pixel or --latent, not both.")
+        if self.prompt and self.prompts:
+            raise RepgError("A run has one list of prompts. Give --prompt or --prompts, not both.")
         if unknown := set(self.classifier_methods) - set(CLASSIFIER_METHODS):
             raise RepgError(f"There is no baseline {unknown.pop()!r}. Use one of: {', '.join(CLASSIFIER_METHODS)}.")
         if self.resolution and not re.fullmatch(r"[1-9][0-9]{0,3}x[1-9][0-9]{0,3}", self.resolution):
@@ -84,6 +105,12 @@ class Settings(Guidance):
     def load(cls, source: StrPath, **changes: Any) -> "Settings":
         """The settings of a PNG, a run or a TOML file. Whatever is given in `changes` wins."""
         return cls.of(**stored_options(source, changes))
+
+    @property
+    def image_size(self) -> tuple[int, int] | None:
+        """The resolution, as (width, height)."""
+        width, _, height = (self.resolution or "").partition("x")
+        return (int(width), int(height)) if self.resolution else None
 
     @property
     def classifier_methods(self) -> tuple[str, ...]:

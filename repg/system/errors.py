@@ -14,6 +14,13 @@ def first_line(error: BaseException, limit: int = 160) -> str:
     return line if len(line) <= limit else line[:limit] + "..."
 
 
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The error and all that led to it, since libraries wrap one another's."""
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """Torch reports this as a RuntimeError whose wording depends on the device."""
     phrases = ("out of memory", "allocate memory", "bad_alloc")

@@ -4,13 +4,13 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from .errors import RepgError
+from .errors import RepgError, is_disk_full
 
 StrPath = str | os.PathLike[str]
 
@@ -29,10 +29,32 @@ def stored_under(folder: Path) -> Iterator[None]:
 
 
 def cache_folder(name: str) -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "repg"
-    folder = Path(_home.get() or os.environ.get("REPG_CACHE") or default) / name
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = _cache_root() / name
+    with suppress(OSError):  # a read-only cache stops only a job that writes to it
+        folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def cache_problem(error: OSError) -> str | None:
+    """The line for an error that says that the cache cannot be written."""
+    if is_disk_full(error) or not Path(str(error.filename)).is_relative_to(_cache_root()):
+        return None
+    return f"The cache {_cache_root()} cannot be written ({error.strerror}). Set REPG_CACHE to a folder that can."
+
+
+@contextmanager
+def cache_explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if problem := cache_problem(error):
+            raise RepgError(problem) from error
+        raise
+
+
+def _cache_root() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "repg"
+    return Path(_home.get() or os.environ.get("REPG_CACHE") or default)
 
 
 def hub_cache() -> str | None:
@@ -44,8 +66,10 @@ def hub_cache() -> str | None:
 def atomic(path: StrPath) -> Iterator[Path]:
     """Yield a hidden file to write. It becomes `path` only once it is whole and on the disk."""
     path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.part")
+    with cache_explained():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.touch()
     try:
         yield partial
         with partial.open("rb+") as written:
@@ -60,20 +84,32 @@ def write_text(path: StrPath, text: str) -> None:
         partial.write_text(text, encoding="utf-8", newline="")
 
 
-def lock_for(path: Path) -> FileLock:
+@contextmanager
+def lock_for(path: Path, timeout: float = -1) -> Iterator[None]:
     """A lock on `path` that the system releases if its holder is killed."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return FileLock(path.with_name(f".{path.name}.lock"))
+    lock = path.with_name(f".{path.name}.lock")
+    with cache_explained():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        held = FileLock(lock).acquire(timeout)
+    with held:
+        yield
 
 
 @contextmanager
 def sole_writer(output: Path, lock: Path | None = None) -> Iterator[None]:
-    """Refuse at once if another command is writing `output`. By default the lock is kept out of the user's folders."""
-    try:
-        held = lock_for(lock or cache_folder("locks") / digest(output.resolve())).acquire(timeout=0)
-    except Timeout:
-        raise RepgError(f"Another repg command is writing {output}. Wait for it, or choose another output.") from None
-    with held:
+    """Refuse at once if another command is writing `output`.
+
+    By default the lock is kept out of the user's folders, unless the cache is read-only.
+    """
+    if lock is None:
+        locks = cache_folder("locks")
+        lock = locks / digest(output.resolve()) if os.access(locks, os.W_OK) else output.resolve()
+    with ExitStack() as held:
+        try:
+            held.enter_context(lock_for(lock, timeout=0))
+        except Timeout:
+            remedy = "Wait for it, or choose another output."
+            raise RepgError(f"Another repg command is writing {output}. {remedy}") from None
         yield
 
 
@@ -98,7 +134,7 @@ def content_hash(paths: Sequence[StrPath]) -> str:
             while block := file.read(2**20):
                 total.update(block)
             total.update(file.tell().to_bytes(8, "little"))
-    if memo:
+    if memo and os.access(memo.parent, os.W_OK):
         write_text(memo, total.hexdigest()[:16])
     return total.hexdigest()[:16]
 

@@ -1,5 +1,6 @@
 """Choosing the device and precision, and moving networks there."""
 
+import math
 import os
 from dataclasses import dataclass
 from typing import TypeVar
@@ -11,6 +12,8 @@ from .errors import RepgError, explained
 
 Network = TypeVar("Network", bound=nn.Module)
 
+_AMD_WITH_BFLOAT16 = ("gfx908", "gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")  # CDNA, and RDNA from 3
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -18,8 +21,11 @@ class Hardware:
     dtype: torch.dtype
 
     @classmethod
-    def choose(cls, device: str | None = None, precision: str | None = None) -> "Hardware":
-        """The best device and its fastest safe precision, unless they are given."""
+    def choose(cls, device: str | None = None, precision: str | None = None, large: bool = False) -> "Hardware":
+        """The best device and its fastest safe precision, unless they are given.
+
+        A `large` model, such as a text-to-image pipeline, gets float16 on a GPU with no bfloat16, to halve its weights.
+        """
         with explained(f"Device {device!r} is not available", "Use cpu, cuda, cuda:N or mps, or leave --device out."):
             chosen = torch.device(device or _best_device())
             if chosen.type == "cuda" and chosen.index is None:
@@ -27,7 +33,7 @@ class Hardware:
             torch.zeros(1, device=chosen).cpu()
         if precision not in (None, "float32", "bfloat16", "float16"):
             raise RepgError(f"There is no precision {precision!r}. Use float32, bfloat16 or float16.")
-        return cls(chosen, getattr(torch, precision or ("bfloat16" if _has_bfloat16(chosen) else "float32")))
+        return cls(chosen, getattr(torch, precision or default_precision(chosen, large)))
 
     @property
     def precision(self) -> str:
@@ -42,10 +48,26 @@ class Hardware:
         """For gradients and VAEs, whose values fall outside float16's range."""
         return Hardware(self.device, torch.float32) if self.dtype == torch.float16 else self
 
+    @property
+    def layout(self) -> torch.memory_format:
+        """On MPS, channels-last gives BatchNorm wrong gradients (pytorch/pytorch#175189)."""
+        return torch.contiguous_format if self.device.type == "mps" else torch.channels_last
+
+    def free_bytes(self) -> float:
+        """What the device can still hold. A CPU has nowhere to offload to, so it has no limit here."""
+        if self.device.type == "cuda":
+            kept_by_torch = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+            return torch.cuda.mem_get_info(self.device)[0] + kept_by_torch
+        if self.device.type == "mps":
+            return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
+        return math.inf
+
     def place(self, network: Network) -> Network:
         """Freeze a network and lay it out for fast inference here."""
+        is_video = any(weight.ndim == 5 for weight in network.parameters())  # channels-last is for 4 dimensions
+        layout = torch.contiguous_format if is_video else self.layout
         # nn.Module's own method, since diffusers' override warns about every cast.
-        nn.Module.to(network, self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        nn.Module.to(network, self.device, self.dtype, memory_format=layout)  # type: ignore[call-overload]
         for layer in network.modules():
             if type(layer) is nn.GroupNorm and self.is_16_bit_cpu:
                 layer.__class__ = _SteadyGroupNorm
@@ -53,14 +75,14 @@ class Hardware:
 
     def feed(self, images: Tensor) -> Tensor:
         """A batch of images or latents, as a placed network wants it."""
-        return images.to(self.device, self.dtype, memory_format=torch.channels_last)
+        return images.to(self.device, self.dtype, memory_format=self.layout)
 
     def batch_size(self, pixels: int) -> int:
         """How many images of this area to work on at once."""
         if self.device.type != "cuda":
             return max(1, min(16, 2**16 // pixels))  # more only overflows a CPU's cache
         bytes_per_pixel = 4096 * self.dtype.itemsize  # room for a UNet's or VAE's activations
-        fitting = torch.cuda.mem_get_info(self.device)[0] // (2 * pixels * bytes_per_pixel)
+        fitting = int(self.free_bytes()) // (2 * pixels * bytes_per_pixel)
         return min(256, 1 << max(fitting.bit_length() - 1, 0))
 
 
@@ -82,6 +104,12 @@ def upload(values: Tensor, device: torch.device) -> Tensor:
     return values.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else values.to(device)
 
 
+def default_precision(device: torch.device, large: bool) -> str:
+    if _has_bfloat16(device):
+        return "bfloat16"
+    return "float16" if large and device.type != "cpu" else "float32"
+
+
 def _best_device() -> str:
     return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
 
@@ -89,5 +117,7 @@ def _best_device() -> str:
 def _has_bfloat16(device: torch.device) -> bool:
     """Only where the hardware has it: emulation is slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
+        card = torch.cuda.get_device_properties(device)
+        # AMD's major version is that of its architecture: 9 or 10 on cards that have no bfloat16.
+        return card.gcnArchName.startswith(_AMD_WITH_BFLOAT16) if torch.version.hip else card.major >= 8
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

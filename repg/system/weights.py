@@ -4,8 +4,8 @@ import argparse
 import hashlib
 import re
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -13,37 +13,58 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from . import limits
-from .errors import RepgError, explained
-from .files import StrPath, cache_folder, digest, hub_cache, lock_for
+from .errors import RepgError, causes, explained
+from .files import StrPath, atomic, cache_folder, digest, lock_for
 
 StateDict = dict[str, Tensor]
 
-_CHECK_NETWORK = "Check the name and your network connection, or give a local copy."
 
-
-def downloading(what: str) -> AbstractContextManager[None]:
+@contextmanager
+def downloading(what: str) -> Iterator[None]:
     """Wrap a library call that may download `what`."""
-    return explained(f"Could not get {what}", _CHECK_NETWORK)
+    from huggingface_hub.errors import GatedRepoError
+
+    with explained(f"Could not get {what}", "Check the name and your network connection, or give a local copy."):
+        try:
+            yield
+        except Exception as error:
+            if any(isinstance(cause, GatedRepoError) for cause in causes(error)):
+                raise RepgError(
+                    f"Could not get {what}: the model is gated. Accept its licence on its Hugging Face page, then log "
+                    "in with `hf auth login` or set HF_TOKEN."
+                ) from error
+            raise
 
 
 def download_path(url: str) -> Path:
     return cache_folder("downloads") / f"{digest(url)[:8]}-{url.rsplit('/', 1)[-1]}"
 
 
-def download(url: str) -> Path:
-    """The cached copy of `url`, fetched with a progress bar if there is none."""
+def download(url: str, md5: str | None = None) -> Path:
+    """The cached copy of `url`, fetched with a progress bar if there is none. `md5` is the start of a published one."""
     path = download_path(url)
+    if path.exists():
+        return path
     with lock_for(path), downloading(url):
         if not path.exists():
-            torch.hub.download_url_to_file(url, str(path))
+            with atomic(path) as partial:
+                torch.hub.download_url_to_file(url, str(partial))
+                if md5:
+                    check_hash(partial, "md5", md5, url)
+                elif named := re.search(r"-([0-9a-f]{8,})\.pth$", url):  # torch.hub's way to publish a SHA-256
+                    check_hash(partial, "sha256", named[1], url)
     return path
 
 
-def hub_file(repository: str, name: str) -> Path:
-    from huggingface_hub import hf_hub_download
-
-    with downloading(f"{repository} from Hugging Face"):
-        return Path(hf_hub_download(repository, name, cache_dir=hub_cache()))
+def check_hash(path: Path, algorithm: str, published: str, what: str) -> None:
+    """A file whose hash does not start as published is deleted, so that the next try fetches it again."""
+    found = hashlib.new(algorithm, usedforsecurity=False)
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            found.update(block)
+    if not found.hexdigest().startswith(published):
+        path.unlink()
+        raise RepgError(f"The download of {what} does not match its published hash. Try again, or give a local copy.")
 
 
 def read_checkpoint(path: StrPath) -> StateDict:

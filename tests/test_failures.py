@@ -72,6 +72,7 @@ def errors_of(text):
     return [line for line in text.splitlines() if not line.endswith("%")]
 
 
+@pytest.mark.slow
 def test_a_run_survives_ctrl_c_a_rival_a_kill_and_another_process_count(tiny, tmp_path, cli):
     command = ["sample", *tiny.sample_flags, *MANY, "--npz", "-o", tmp_path / "run"]
     first = start(*command)
@@ -105,6 +106,7 @@ def assert_disk_fills(*command):
     assert full.returncode == 1 and [line[:24] for line in errors_of(full.stderr)] == ["Error: The disk is full."]
 
 
+@pytest.mark.slow
 def test_a_build_survives_a_full_disk_and_a_kill_and_resumes_in_two_processes(tiny, tmp_path):
     images = np.random.default_rng(0).integers(0, 256, (6000, 16, 16, 3), np.uint8)
     np.savez(source := tmp_path / "set.npz", images, np.arange(6000) % 3)
@@ -133,6 +135,7 @@ def test_a_build_survives_a_full_disk_and_a_kill_and_resumes_in_two_processes(ti
     )
 
 
+@pytest.mark.slow
 def test_eval_in_two_processes(tiny, tmp_path, random_inception, monkeypatch):
     samples = make_classes(tmp_path / "samples", 2, names=("red", "blue", "green"))
     command = [
@@ -156,6 +159,7 @@ def test_eval_in_two_processes(tiny, tmp_path, random_inception, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_a_full_disk(tiny, tmp_path, cli):
     """Images fit, and the grid does not."""
     command = ["sample", *tiny.sample_flags, "--seeds", "16-24", "--steps", 2, "-o", tmp_path]
@@ -167,6 +171,7 @@ def test_a_full_disk(tiny, tmp_path, cli):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on data memory")
+@pytest.mark.slow
 def test_running_out_of_memory(tiny, tmp_path):
     from diffusers import DDPMPipeline
 
@@ -176,8 +181,10 @@ def test_running_out_of_memory(tiny, tmp_path):
     flags = ["--pixel", tmp_path / "huge", "--strength", 0, "--seeds", 0, "--device", "cpu", "-o", tmp_path / "run"]
     result = run_repg("sample", *flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (3 * 2**30,) * 2))
     assert result.returncode == 1 and [line[:21] for line in errors_of(result.stderr)] == ["Error: Out of memory."]
+    assert "--batch" not in result.stderr and "a smaller model" in result.stderr
 
 
+@pytest.mark.slow
 def test_no_network(tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -190,6 +197,27 @@ def test_no_network(tmp_path):
     (line,) = result.stderr.splitlines()
     assert result.returncode == 1 and "google/ddpm-cifar10-32" in line and "network connection" in line
     assert not (tmp_path / "run").exists()
+
+
+def test_a_cache_that_cannot_be_written_is_named_and_stops_only_jobs_that_need_it(tiny, tmp_path, cli, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("REPG_CACHE", str(tmp_path / "file/cache"))
+    cli("sample", *tiny.sample_flags, "-o", tmp_path / "run")
+    build = ["prototypes", "build", tiny.images, *tiny.build_flags, "-o", tmp_path / "b.safetensors"]
+    assert "Set REPG_CACHE" in cli(*build, fails=True).err
+    cli(*build, "--cache", tmp_path / "features.h5")
+
+
+@pytest.mark.slow
+def test_features_in_a_read_only_cache_are_used(tiny, tmp_path, cli, monkeypatch):
+    monkeypatch.setenv("REPG_CACHE", str(cache := tmp_path / "cache"))
+    build = ["prototypes", "build", tiny.images, *tiny.build_flags, "-o"]
+    cli(*build, tmp_path / "first.safetensors")
+    for path in [cache, *cache.rglob("*")]:
+        path.chmod(0o555)
+    as_a_user = ["setpriv", "--bounding-set=-dac_override"] * (os.geteuid() == 0)  # root could write all the same
+    subprocess.run([*as_a_user, *REPG, *map(str, build), tmp_path / "again.safetensors"], check=True)
+    assert same_bank(*(repg.load_bank(tmp_path / f"{name}.safetensors") for name in ("first", "again")))
 
 
 def test_the_npz_is_written_and_read_an_image_at_a_time(tiny, tmp_path):

@@ -1,6 +1,7 @@
 """The package as a stranger receives it."""
 
 import ast
+import os
 import re
 import subprocess
 import sys
@@ -13,12 +14,15 @@ from helpers import ROOT, run_repg
 import repg
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_main_job_runs_from_a_new_environment(tmp_path, source):
     """The heavy dependencies are borrowed from this environment; repg itself is not."""
 
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
     def run(*command):
-        result = subprocess.run(list(map(str, command)), cwd=tmp_path, capture_output=True, text=True)
+        result = subprocess.run(list(map(str, command)), cwd=tmp_path, capture_output=True, text=True, env=environment)
         assert result.returncode == 0, result.stderr
         return result.stdout
 
@@ -36,7 +40,7 @@ def test_the_main_job_runs_from_a_new_environment(tmp_path, source):
     next(tmp_path.glob("env/lib/*/site-packages")).joinpath("borrowed.pth").write_text(sysconfig.get_path("purelib"))
     assert str(tmp_path) in run(python, "-c", "import repg; print(repg.__file__)")
     assert "imagenet" in run(tmp_path / "env/bin/repg", "prototypes", "list")
-    run(tmp_path / "env/bin/repg", "sample", "--class", "horse", "--seeds", "0", "--steps", "3")
+    run(tmp_path / "env/bin/repg", "sample", "--class", "horse", "--seeds", "0", "--steps", "4")
     assert len(list(tmp_path.glob("runs/*/grid.png"))) == 1
 
 
@@ -76,6 +80,11 @@ def test_shell_completion(typed, offered):
 
 def test_one_version():
     assert f'version = "{repg.__version__}"' in (ROOT / "pyproject.toml").read_text()
+
+
+def test_the_nodes_ask_for_the_same_versions():
+    listed = [line for line in (ROOT / "requirements.txt").read_text().splitlines() if not line.startswith("#")]
+    assert listed and all(f'"{line}"' in (ROOT / "pyproject.toml").read_text() for line in listed)
 
 
 def test_imports_flow_one_way():

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 import tiny_pipelines
 import torch
-from helpers import picture, pixels, tiny_vae
+from helpers import noise, picture, pixels, tiny_vae
 
 import repg
 from repg.guidance import Guide
 from repg.guidance.rules import Eq10
+from repg.models.vae import as_vae
 
 FAMILIES = ["sd15", "sd2-v", "sdxl", "sd3", "flux"]
 
@@ -185,12 +186,94 @@ def test_a_prompt_needs_prototypes(tmp_path, cli):
     assert "--prototypes" in cli("sample", "--latent", tmp_path, "--prompt", "a", fails=True).err
 
 
-def test_an_offloaded_pipeline(tiny):
+def compile_parts(pipeline):
+    """The wrappers are what repg must see through, so no compiler runs."""
+    pipeline.vae.decoder = torch.compile(pipeline.vae.decoder, backend="eager")
+    pipeline.vae = torch.compile(pipeline.vae, backend="eager")
+
+
+CHANGES = {
+    "model offload": lambda pipeline: pipeline.enable_model_cpu_offload(device="cpu"),
+    "sequential offload": lambda pipeline: pipeline.enable_sequential_cpu_offload(device="cpu"),
+    "group offload": lambda pipeline: pipeline.enable_group_offload("cpu", offload_type="leaf_level"),
+    "fused projections": lambda pipeline: pipeline.fuse_qkv_projections(),
+    "compiled": compile_parts,
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", CHANGES)
+def test_saving_memory_or_time_changes_no_guided_latent(tiny, change, tmp_path, monkeypatch):
+    def guided_latents():
+        for decoder in ("fitted", "full"):
+            with repg.guided(pipeline, tiny.bank, "red", aim="steer", decoder=decoder, encoder=tiny.encoder):
+                yield draw(pipeline, seeds=[0], output_type="latent")
+
     pipeline = tiny_pipelines.make("sdxl")
-    pipeline.enable_model_cpu_offload(device="cpu")
+    expected = list(guided_latents())
+    monkeypatch.setenv("REPG_CACHE", str(tmp_path))  # so that the decoder is fitted again
+    with tiny_pipelines.offloading_on_a_cpu():
+        CHANGES[change](pipeline)
     pipeline.unet.__deepcopy__ = lambda memo: pytest.fail("the denoiser was copied along with the VAE")
-    plain = draw(pipeline)
-    with repg.guided(pipeline, tiny.bank, "red", aim="steer", decoder="full", encoder_weights=tiny.weights):
+    assert all(torch.allclose(*pair, atol=1e-2) for pair in zip(guided_latents(), expected, strict=True))
+
+
+def tiny_autoencoder_pipeline():
+    pipeline = tiny_pipelines.make("sd15")
+    pipeline.scheduler = diffusers.EulerDiscreteScheduler()
+    sizes = {f"{side}_block_out_channels": (8, 8) for side in ("encoder", "decoder")}
+    pipeline.vae = diffusers.AutoencoderTiny(num_encoder_blocks=(1, 1), num_decoder_blocks=(1, 1), **sizes)
+    return pipeline
+
+
+@pytest.mark.parametrize("family", ["taesd", "flux2", "qwen"])
+def test_other_vaes_are_read_as_their_pipelines_read_them(tiny, monkeypatch, family):
+    pipeline = tiny_autoencoder_pipeline() if family == "taesd" else tiny_pipelines.make(family)
+    options = {"prompt_embeds": noise(1, 3, 16), "num_inference_steps": 5, "width": 24, "height": 16}
+
+    def drawn():
+        return 2 * pipeline(generator=torch.manual_seed(0), output_type="pt", **options).images - 1
+
+    plain = drawn()
+    for decoder in ("fitted", "full"):
+        with repg.guided(pipeline, tiny.bank, "red", aim="steer", decoder=decoder, encoder=tiny.encoder):
+            assert not torch.allclose(drawn(), plain, atol=1e-5)
+
+    vae = as_vae(pipeline.vae)
+    latents = 3 * vae.encode(noise(1, 3, 16, 24)).detach()
+    monkeypatch.setattr(Eq10, "shift", lambda self, call: latents - call.x0)
+    with repg.guided(pipeline, tiny.bank, rule="eq10", encoder=tiny.encoder):
+        assert torch.allclose(drawn(), vae.decode(latents).clamp(-1, 1), atol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["lora", "controlnet", "img2img", "inpaint"])
+def test_other_tasks(tiny, tmp_path, task):
+    pipeline, options = tiny_pipelines.make("sd15"), {"image": picture(0), "width": 16, "num_inference_steps": 8}
+    if task == "lora":
+        pipeline.load_lora_weights(tiny_pipelines.save_lora(pipeline, tmp_path / "lora.safetensors"))
+        del options["image"]
+    elif task == "controlnet":
+        control = diffusers.ControlNetModel.from_unet(pipeline.unet, conditioning_embedding_out_channels=(4, 4))
+        pipeline = diffusers.StableDiffusionControlNetPipeline.from_pipe(pipeline, controlnet=control)
+    elif task == "img2img":
+        pipeline = diffusers.AutoPipelineForImage2Image.from_pipe(pipeline)
+    else:
+        pipeline = diffusers.AutoPipelineForInpainting.from_pipe(pipeline)
+        options["mask_image"] = (torch.arange(16) < 8).float().expand(16, 16)
+    plain = draw(pipeline, seeds=[0], output_type="latent", **options)
+    with repg.guided(pipeline, tiny.bank, "red", aim="steer", encoder=tiny.encoder):
+        change = (draw(pipeline, seeds=[0], output_type="latent", **options) - plain).abs()
+    assert change[..., :4].mean() > 1e-2 and (change[..., 4:].max() == 0) == (task == "inpaint")
+
+
+def test_a_vae_that_repg_does_not_know_is_given_as_a_function(tiny):
+    pipeline = tiny_pipelines.make("sd15")
+    vae, plain = pipeline.vae, draw(pipeline)
+    vae.__class__ = type("AutoencoderOther", (type(vae),), {})
+    with pytest.raises(repg.RepgError, match="Give as `vae`"), repg.guided(pipeline, tiny.bank, encoder=tiny.encoder):
+        pass
+    with repg.guided(pipeline, tiny.bank, "red", aim="steer", encoder=tiny.encoder, vae=lambda z: vae.decode(z).sample):
         assert np.abs(draw(pipeline) - plain).mean() > 1e-3
 
 

@@ -1,6 +1,7 @@
 """Text-to-image pipelines from a folder, the hub or a single checkpoint. They load onto the CPU."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 from safetensors import safe_open
 
 from ..settings.loras import Lora
-from ..system.errors import RepgError, explained
+from ..system.errors import RepgError, explained, first_line
 from ..system.files import hub_cache, path_hash
 from ..system.hardware import Hardware
 from ..system.hub import cached_first
@@ -57,8 +58,22 @@ def _has_keys(path: Path, prefixes: tuple[str, ...]) -> bool:
         return any(key.startswith(prefixes) for key in file.keys())  # noqa: SIM118
 
 
+@contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    import diffusers
+    import transformers
+
+    with ExitStack() as restore:
+        for library in (diffusers.utils.logging, transformers.utils.logging):
+            if library.is_progress_bar_enabled():
+                library.disable_progress_bar()
+                restore.callback(library.enable_progress_bar)
+        yield
+
+
 def _load(source: str, vae: str | None, checkpoint: Path | None, dtype: torch.dtype) -> Any:
     import diffusers
+    from diffusers.loaders.single_file_utils import SingleFileComponentError
 
     _, index = read_config(source, "model_index.json")
     libraries = {part[0] for part in index.values() if isinstance(part, list) and part}
@@ -72,10 +87,18 @@ def _load(source: str, vae: str | None, checkpoint: Path | None, dtype: torch.dt
         )
 
     def load(offline: bool) -> Any:
+        with _without_progress_bars() if offline else nullcontext():  # a download keeps its bars
+            return read(offline)
+
+    def read(offline: bool) -> Any:
         options = {"torch_dtype": dtype, "cache_dir": hub_cache(), "local_files_only": offline}
         if checkpoint and _has_keys(checkpoint, _TEXT_ENCODER_KEYS):
             family = getattr(diffusers, index["_class_name"])
-            return family.from_single_file(str(checkpoint), config=source, **options, **parts)
+            try:
+                return family.from_single_file(str(checkpoint), config=source, **options, **parts)
+            except SingleFileComponentError as error:
+                remedy = "Give a whole checkpoint, or one with only the denoiser. A missing VAE can come from --vae."
+                raise RepgError(f"{checkpoint.name} lacks a part ({first_line(error)}). {remedy}") from error
         if checkpoint and (name := "unet" if "unet" in index else "transformer") not in parts:
             denoiser = getattr(diffusers, index[name][1])
             parts[name] = denoiser.from_single_file(str(checkpoint), config=source, subfolder=name, **options)

@@ -17,7 +17,7 @@ def memory_explained(plan: Plan) -> Iterator[None]:
         if not is_out_of_memory(error):
             raise
         on_device = plan.hardware.device.type != "cpu" and "out of memory" in str(error)  # else the host's ran out
-        remedies = ", or ".join(_remedies(plan, on_device))
+        remedies = " or ".join(_remedies(plan, on_device))
         raise RepgError(
             f"Out of memory. Use {remedies}, and close other programs: what was finished is kept."
         ) from error
@@ -26,7 +26,7 @@ def memory_explained(plan: Plan) -> Iterator[None]:
 def _remedies(plan: Plan, on_device: bool) -> Iterator[str]:
     settings = plan.settings
     if plan.model.takes_prompts and on_device and settings.offload != "sequential":
-        yield "--offload sequential" if settings.offload == "model" else "--offload model or sequential"
+        yield "--offload sequential" if settings.offload == "model" else "--offload model|sequential"
     if plan.guidance and settings.decoder not in (None, "fitted"):
         yield "--decoder fitted"
     if plan.hardware.dtype == torch.float32:

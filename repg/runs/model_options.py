@@ -56,6 +56,8 @@ def with_defaults(settings: Settings, model: ModelCard, hardware: Hardware) -> S
     changes["decoder"] = (settings.decoder or "fitted") if model.latent else None
     if not model.latent:
         changes["pixel"] = settings.pixel or model.name
+    if hardware.device.type == "cpu" and settings.offload not in (None, "none"):
+        raise RepgError("--offload is for a GPU, and this run is on the CPU. Leave it out.")
     if model.takes_prompts:
         settings = with_input_defaults(settings)
     else:

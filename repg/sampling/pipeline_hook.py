@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import wraps
 from typing import Any
 
+import numpy as np
 import torch
 from einops import rearrange
 from torch import Tensor
@@ -138,7 +139,7 @@ class PipelineHook:
         """
         self._positions = kwargs.get("img_ids")
         if shapes := kwargs.get("img_shapes"):
-            self._patch_rows = shapes[0][0][1]
+            self._patch_rows = int(np.ravel(shapes[0])[1])  # some pipelines list reference images after it
 
     def _unpack(self, latents: Tensor) -> Tensor:
         if not self._patch_rows and (positions := self._positions) is not None:

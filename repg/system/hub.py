@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from .files import hub_cache
-from .weights import check_hash, downloading
+from .weights import check_hashes, downloading
 
 Loaded = TypeVar("Loaded")
 
@@ -63,8 +63,9 @@ def _stored_at(repository: str) -> Path:
 
 def _check_weights(repository: str, since: float) -> None:
     """The library names a large file after its published SHA-256, but checks only its length."""
-    for link in _stored_at(repository).glob("snapshots/**/*"):
-        if link.suffix in (".safetensors", ".bin") and link.is_symlink() and link.lstat().st_mtime >= since:
-            published = link.readlink().name
-            if re.fullmatch(r"[0-9a-f]{64}", published):
-                check_hash(link.resolve(), "sha256", published, f"{link.name} of {repository}")
+    files = _stored_at(repository).glob("snapshots/**/*")
+    links = [file for file in files if file.suffix in (".safetensors", ".bin") and file.is_symlink() and file.exists()]
+    names = {link.resolve(): link.readlink().name for link in links if link.stat().st_mtime >= since}
+    check_hashes(
+        "sha256", {file: name for file, name in names.items() if re.fullmatch("[0-9a-f]{64}", name)}, repository
+    )

@@ -50,21 +50,27 @@ def download(url: str, md5: str | None = None) -> Path:
             with atomic(path) as partial:
                 torch.hub.download_url_to_file(url, str(partial))
                 if md5:
-                    check_hash(partial, "md5", md5, url)
+                    check_hashes("md5", {partial: md5}, url)
                 elif named := re.search(r"-([0-9a-f]{8,})\.pth$", url):  # torch.hub's way to publish a SHA-256
-                    check_hash(partial, "sha256", named[1], url)
+                    check_hashes("sha256", {partial: named[1]}, url)
     return path
 
 
-def check_hash(path: Path, algorithm: str, published: str, what: str) -> None:
-    """A file whose hash does not start as published is deleted, so that the next try fetches it again."""
+def check_hashes(algorithm: str, published: Mapping[Path, str], what: str) -> None:
+    """Files whose hashes do not start as published are deleted, so that the next try fetches them again."""
+    damaged = [path for path, start in published.items() if not _file_hash(path, algorithm).startswith(start)]
+    for path in damaged:
+        path.unlink()
+    if damaged:
+        raise RepgError(f"The download of {what} does not match its published hash. Try again, or give a local copy.")
+
+
+def _file_hash(path: Path, algorithm: str) -> str:
     found = hashlib.new(algorithm, usedforsecurity=False)
     with path.open("rb") as file:
         while block := file.read(2**20):
             found.update(block)
-    if not found.hexdigest().startswith(published):
-        path.unlink()
-        raise RepgError(f"The download of {what} does not match its published hash. Try again, or give a local copy.")
+    return found.hexdigest()
 
 
 def read_checkpoint(path: StrPath) -> StateDict:

@@ -43,7 +43,8 @@ class SamplerGenerator(Generator):
         if self.classifier and labels is not None:
             nudges.append(partial(self.classifier, labels))
         if self.guide:
-            self.trajectory = self.guide.begin(seeds, self.schedule)
+            multistep = any(step.extrapolation for step in self.steps)
+            self.trajectory = self.guide.begin(seeds, self.schedule, multistep=multistep)
             nudges.append(partial(_representative_nudge, self.trajectory))
         noise, condition = seeded_noise(seeds, self.model.shape, device), labels if plan.model.classes else None
         for x0, x in sample_steps(self.denoise, self.steps, noise, condition, nudges, plan.settings.variance):  # noqa: B007

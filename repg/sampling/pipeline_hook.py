@@ -119,7 +119,7 @@ class PipelineHook:
         self._turn = turns[-1] + 1
         seeds = self.seeds or seeds_from(start, turns, len(guide.classes or ()))
         sigmas = self.levels.schedule(timestep, self._arguments.get("denoising_end"))
-        self.batches.append(guide.begin(seeds, sigmas, self._labelled_classes(guide)))
+        self.batches.append(guide.begin(seeds, sigmas, self._labelled_classes(guide), multistep=self.levels.multistep))
         return self.batches[-1]
 
     def _labelled_classes(self, guide: Guide) -> list[str] | None:

@@ -17,6 +17,14 @@ class SchedulerLevels:
         if self.predicts != "flow_prediction" and not hasattr(scheduler, "alphas_cumprod"):
             raise RepgError(f"repg cannot read the noise levels of {type(scheduler).__name__}. Use another scheduler.")
 
+    @property
+    def multistep(self) -> bool:
+        """Whether it extrapolates x0 from earlier steps. Those that extrapolate the noise take no shift back."""
+        config = self.scheduler.config
+        remembers = type(self.scheduler).__name__.startswith(("DPMSolverMultistep", "UniPC", "SASolver"))
+        of_x0 = config.get("predict_x0", config.get("algorithm_type") != "dpmsolver")
+        return bool(remembers and of_x0 and config.get("solver_order", config.get("predictor_order")) > 1)
+
     def mixture(self, timestep: float) -> tuple[float, float]:
         """(signal, noise) such that the model's input is signal * x0 + noise * epsilon."""
         if self.predicts == "flow_prediction":

@@ -17,6 +17,14 @@ class SchedulerLevels:
         if self.predicts != "flow_prediction" and not hasattr(scheduler, "alphas_cumprod"):
             raise RepgError(f"repg cannot read the noise levels of {type(scheduler).__name__}. Use another scheduler.")
 
+    @property
+    def multistep(self) -> bool:
+        """Whether it extrapolates x0 from earlier steps. Those that extrapolate the noise take no shift back."""
+        config = self.scheduler.config
+        remembers = type(self.scheduler).__name__.startswith(("DPMSolverMultistep", "UniPC", "SASolver"))
+        of_x0 = config.get("predict_x0", config.get("algorithm_type") != "dpmsolver")
+        return bool(remembers and of_x0 and config.get("solver_order", config.get("predictor_order")) > 1)
+
     def mixture(self, timestep: float) -> tuple[float, float]:
         """(signal, noise) such that the model's input is signal * x0 + noise * epsilon."""
         if self.predicts == "flow_prediction":
@@ -34,9 +42,12 @@ class SchedulerLevels:
         """Euler-type schedulers keep x at another scale."""
         return x if self.predicts == "flow_prediction" else self.scheduler.scale_model_input(x, timestep)
 
+    def timesteps_from(self, first: float) -> list[float]:
+        return [timestep for timestep in self.scheduler.timesteps.tolist() if timestep <= first]
+
     def schedule(self, first: float, denoising_end: float | None) -> list[float]:
         """From the timestep `first`, since img2img starts late, to 0 or to where SDXL hands over to a refiner."""
-        timesteps = [timestep for timestep in self.scheduler.timesteps.tolist() if timestep <= first]
+        timesteps = self.timesteps_from(first)
         if self.scheduler.order == 2:  # every other call is inside a step, and some of those at a level of their own
             timesteps = timesteps[::2]
         cutoff = round(self.scheduler.config.num_train_timesteps * (1 - (denoising_end or 1)))

@@ -83,7 +83,9 @@ class Client:
         return np.array(self.run(Node("Inspect", latent=link))["latent"])
 
     def images(self, link):
-        files = self.run(Node("PreviewImage", images=link))["images"]
+        return self.view(self.run(Node("PreviewImage", images=link))["images"])
+
+    def view(self, files):
         return np.stack(
             [Image.open(io.BytesIO(self.request(f"/view?{urllib.parse.urlencode(file)}"))) for file in files]
         )

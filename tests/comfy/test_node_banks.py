@@ -12,7 +12,7 @@ from helpers import picture
 
 import repg
 
-pytestmark = pytest.mark.comfy
+pytestmark = [pytest.mark.comfy, pytest.mark.slow]
 
 AT_ANOTHER_SIZE = load_encoder(other_name="timm:row_means", weights="download", size=48)
 

@@ -10,7 +10,7 @@ import pytest
 from comfy_client import Node
 from graph_parts import from_folder, load_encoder
 
-pytestmark = pytest.mark.comfy
+pytestmark = [pytest.mark.comfy, pytest.mark.slow]
 
 SIZE, CHUNK = 2**27, 2**16  # 100 seconds' worth
 

@@ -9,7 +9,7 @@ from graph_parts import ENCODER, GAUSSIAN, draw, from_images, left_mask, photo, 
 
 import repg
 
-pytestmark = pytest.mark.comfy
+pytestmark = [pytest.mark.comfy, pytest.mark.slow]
 
 RED, BLUE = plain_image(0xD03030), plain_image(0x3030D0)
 RED_BESIDE_BLUE = Node(
@@ -36,7 +36,8 @@ def test_each_shape_is_embedded_whole_and_an_empty_slot_adds_nothing(comfy, tiny
     portrait = Node("RepGLoadReference", image="portrait.png")[0]
     bank = saved(comfy, references(image_1=photo("landscape"), image_2=EMPTY[0], mask_2=EMPTY[1], image_4=portrait)[1])
     whole = repg.build_bank([comfy.base / f"input/{name}.png" for name in ("landscape", "portrait")], tiny.encoder)
-    assert bank.classes == ("2 references",) and np.allclose(bank.pool, whole.pool, atol=0.02)
+    assert bank.classes == ("2 references",)
+    assert np.allclose(bank.pool, whole.pool, atol=0.05)  # the server may work in 16 bits
 
 
 def test_weights_masks_and_colour(comfy):

@@ -7,7 +7,7 @@ import pytest
 from comfy_client import Node, NodeFailed, guidance, sampler
 from graph_parts import BANK, GAUSSIAN, SD, change, draw
 
-pytestmark = pytest.mark.comfy
+pytestmark = [pytest.mark.comfy, pytest.mark.slow]
 
 TOWARD_RAMP = guidance(GAUSSIAN[0], Node("RepGLoadPrototypes", bank="ramp.safetensors")[0], aim="steer", strength=0.3)
 FLUX = Node("TinyModel", family="flux", shape="3x16x6x8")

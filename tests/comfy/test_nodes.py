@@ -10,7 +10,7 @@ from comfy_client import Node, NodeFailed, cifar_images, guidance, sampler
 from graph_parts import BANK, GAUSSIAN, SD, SD_VAE, change, draw, from_folder, left_mask, solid_mask
 from helpers import ROOT, judged_accuracy
 
-pytestmark = pytest.mark.comfy
+pytestmark = [pytest.mark.comfy, pytest.mark.slow]
 
 WAN_VAE = Node("TinyVae")[0]
 

@@ -35,7 +35,7 @@ _NO_FOLDER = "(no folder of images in input)"
 def _schema(node: type, title: str, description: str, inputs: list[Any], **changes: Any) -> io.Schema:
     options = {"outputs": [prototypes_output()]} | changes
     schema = io.Schema(node.__name__, f"RepG {title}", "RepG/prototypes", inputs, description=description, **options)
-    return findable(schema, ["representative prototypes", "reference bank"])
+    return findable(schema, ["reference bank"])
 
 
 def prototypes_output() -> Any:

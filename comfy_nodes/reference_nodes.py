@@ -36,7 +36,7 @@ class RepGReferenceGuidance(RepGNode):
         ]
         schema = io.Schema(
             "RepGReferenceGuidance",
-            "RepG Reference Guidance",
+            "Reference Guidance (RepG)",  # the node search puts first what starts with the word
             "RepG",
             inputs,
             [guided_output(), prototypes_output()],
@@ -92,7 +92,7 @@ class RepGLoadReference(RepGNode):
             "RepG",
             [io.Combo.Input("image", options=[_NO_IMAGE, *files], upload=io.UploadType.image, tooltip=tooltip)],
             [
-                io.Image.Output(tooltip="For RepG Reference Guidance."),
+                io.Image.Output(tooltip="For Reference Guidance (RepG)."),
                 io.Mask.Output(tooltip="What you painted in the mask editor."),
             ],
             description="Load Image, but it may be left empty.",

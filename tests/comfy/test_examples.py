@@ -91,7 +91,7 @@ def test_a_reference_template_runs_with_a_landscape_and_a_portrait(page, comfy, 
 
 def test_the_dit_template_refines(page, comfy):
     use_small_dit(graph := opened(page, template(comfy, "repg-dit")))
-    assert "Refine: golden retriever." in guided_and_says(comfy, graph)
+    assert "Refine: golden retriever" in guided_and_says(comfy, graph)
 
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
@@ -121,6 +121,7 @@ def test_the_node_search_finds_them(page, word):
     page.mouse.dblclick(800, 500)
     page.get_by_role("dialog").get_by_role("combobox").first.fill(word)
     page.wait_for_timeout(1500)
-    top = page.get_by_role("option").all_inner_texts()[:5]
-    page.keyboard.press("Escape")
-    assert any("RepG Reference Guidance" in " ".join(text.split()) for text in top), top
+    top = page.get_by_role("option").all_inner_texts()[:3]
+    page.mouse.click(1500, 700)  # closes it
+    page.get_by_role("dialog").wait_for(state="hidden")
+    assert any("Reference Guidance (RepG)" in " ".join(text.split()) for text in top), top

@@ -1,4 +1,4 @@
-"""RepG Reference Guidance, the one node for the common case."""
+"""Reference Guidance (RepG), the one node for the common case."""
 
 import re
 

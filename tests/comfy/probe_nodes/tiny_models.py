@@ -86,7 +86,7 @@ FAMILIES = {
     "sdxl": ("SDXL", SDXL),  # full size, for benchmarks/speed.py
     "sd": ("SD15", UNET),
     "flux": ("Flux", FLUX),
-    "xl": ("SDXL", UNET | {"num_classes": "sequential", "adm_in_channels": 2816}),
+    "xl": ("SDXL", UNET | {"model_channels": 64, "num_classes": "sequential", "adm_in_channels": 2816}),
     "wan": ("WAN21_T2V", WAN),
     "z-image": ("ZImage", Z_IMAGE),
 }

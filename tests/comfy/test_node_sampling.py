@@ -42,13 +42,40 @@ def stage(model, tiny, latent, start, end, steps=10):
     )[0]
 
 
-def test_every_stock_sampler_is_moved_about_as_far(comfy):
-    names = json.loads(comfy.request("/object_info/KSampler"))["KSampler"]["input"]["required"]["sampler_name"][0]
+def custom_sampling(model, guider, chosen, steps):
+    return Node(
+        "SamplerCustomAdvanced",
+        guider=guider[0],
+        noise=Node("RandomNoise", noise_seed=0)[0],
+        sampler=chosen[0],
+        sigmas=Node("BasicScheduler", model=model, scheduler="karras", steps=steps, denoise=1.0)[0],
+        latent_image=GAUSSIAN[2],
+    )[0]
+
+
+@pytest.fixture
+def names(comfy):
+    """Of the stock samplers."""
+    return json.loads(comfy.request("/object_info/KSampler"))["KSampler"]["input"]["required"]["sampler_name"][0]
+
+
+def test_every_stock_sampler_is_moved_about_as_far(comfy, names):
     moved = {name: displacement(comfy, with_sampler(name)) for name in names}
     table = "\n".join(f"{name} {moved[name]:.4f}" for name in sorted(moved, key=moved.get))
     print(table)
     assert len(names) > 40 and min(moved.values()) > 0.01
     assert max(moved.values()) <= 1.5 * min(moved.values()), table
+
+
+def test_those_that_extrapolate_x0_are_recognised(comfy, names):
+    guider = Node("BasicGuider", model=TOWARD_RAMP, conditioning=GAUSSIAN[1])
+
+    def drawn(kind, name):
+        return comfy.latent(custom_sampling(TOWARD_RAMP, guider, Node(kind, sampler_name=name), 6))
+
+    recognised = [n for n in names if not np.array_equal(drawn("KSamplerSelect", n), drawn("NamelessSampler", n))]
+    multistep = ("dpmpp_2m", "dpmpp_3m_sde", "uni_pc", "res_multistep", "er_sde", "sa_solver")
+    assert recognised == [name for name in names if name.startswith(multistep)]
 
 
 @pytest.mark.parametrize("cfg", [1.0, 2.0])
@@ -62,14 +89,7 @@ def test_dual_cfg_does_not_multiply_the_step(comfy, style):
     def sample(model):
         conditions = dict.fromkeys(("cond1", "cond2", "negative"), GAUSSIAN[1])
         guider = Node("DualCFGGuider", model=model, cfg_conds=4.0, cfg_cond2_negative=5.0, style=style, **conditions)
-        return Node(
-            "SamplerCustomAdvanced",
-            guider=guider[0],
-            noise=Node("RandomNoise", noise_seed=0)[0],
-            sampler=Node("KSamplerSelect", sampler_name="euler")[0],
-            sigmas=Node("BasicScheduler", model=model, scheduler="karras", steps=20, denoise=1.0)[0],
-            latent_image=GAUSSIAN[2],
-        )[0]
+        return custom_sampling(model, guider, Node("KSamplerSelect", sampler_name="euler"), 20)
 
     assert displacement(comfy, sample) == pytest.approx(displacement(comfy, with_sampler("euler")), rel=0.01)
 

@@ -3,8 +3,10 @@
 import gc
 import hashlib
 import importlib.util
+from functools import partial
 
 import torch
+from comfy.samplers import KSAMPLER, sampler_object
 from comfy_api.latest import io
 from huggingface_hub import constants
 
@@ -42,6 +44,18 @@ class Inspect(io.ComfyNode):
             encoders = [o for o in gc.get_objects() if repr(type(o)).endswith("repg.encoders.encoder.Encoder'>")]
             found["cast"] = [next(encoder.to(torch.float64).parameters()).is_inference() for encoder in encoders]
         return io.NodeOutput(ui=found)
+
+
+class NamelessSampler(io.ComfyNode):
+    """A stock sampler that guidance cannot recognise."""
+
+    @classmethod
+    def define_schema(cls):
+        return io.Schema("NamelessSampler", inputs=[io.String.Input("sampler_name")], outputs=[io.Sampler.Output()])
+
+    @classmethod
+    def execute(cls, sampler_name):
+        return io.NodeOutput(KSAMPLER(partial(sampler_object(sampler_name).sampler_function)))
 
 
 class UseHub(io.ComfyNode):

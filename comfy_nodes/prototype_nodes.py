@@ -228,7 +228,7 @@ class RepGLoadPrototypes(RepGNode):
     @classmethod
     def run(cls, bank: str, encoder: EncoderChoice | None = None) -> io.NodeOutput:
         choice = encoder or EncoderChoice()
-        weights = choice.weights and str(choice.weights)
+        weights = str(choice.weights) if choice.weights else None
         options = BankOptions(encoder=encoder and encoder.name, size=choice.size, encoder_weights=weights)
         loaded = BankMaker(options).make(load_bank(folders.pick(bank, folders.banks(), "models/repg")))
         prototypes = Prototypes(loaded, choice.weights)

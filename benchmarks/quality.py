@@ -1,156 +1,180 @@
-"""The studies behind docs/results.md. Each is a `repg compare` of finished runs, and all of it resumes.
+"""The studies behind docs/results.md. Most are a `repg compare` of finished runs, and all of them resume.
 
     python benchmarks/quality.py DATA INCEPTION OUTPUT [STUDY...]
 
-DATA holds cifar10-train-2k.zip and cifar10-test-1k.npz. The defaults were tuned on other seeds than these.
+DATA holds the files that docs/architecture.md lists. The defaults were tuned on other seeds than these.
 """
 
 import argparse
 import hashlib
-import os
-import sys
-import tempfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
+from class_centres import small_image_bank
+from enlarged_model import enlarged_model, shrunk
 from PIL import Image
 
 import repg
-from repg.imaging.pictures import grid
-from repg.models import Model
-from repg.reports.table import as_markdown, score_rows
+from repg.imaging.pictures import grid, to_uint8
+from repg.metrics.evaluation import Evaluator
+from repg.reports.table import as_markdown
 from repg.runs.plan import make_plan
 from repg.sources import Labels
+from repg.system.progress import silent
 
-SMALL_DIT = str(Path(__file__).parents[1] / "tests/fixtures/small-dit")
 STEER, PLAIN = {"classes": ["all"]}, {"classes": ["all"], "strength": 0}
-DIT = {"latent": SMALL_DIT, "cfg": 1, "steps": 25}
-PAPER = {"k": 5, "select": "closest"}
+DIT = {"latent": str(Path(__file__).parents[1] / "tests/fixtures/small-dit"), "cfg": 1}
+PLAIN_DIT = DIT | {"strength": 0}
+PAPER = {"k": 5, "select": "closest", "sampler": "ddpm", "steps": 25}
+OWN_SAMPLERS = [("ddim", "even", 20), ("ddim", "karras", 12), ("ddpm", "even", 12), ("ddpm", "karras", 20)]
+OWN_SAMPLERS += [("dpmpp-2m", "even", 20), ("dpmpp-2m", "karras", 40), ("dpmpp-2m-sde", "karras", 20)]
+COMFY_SAMPLERS = [("dpmpp_2m", "karras", 20), ("dpmpp_3m_sde", "karras", 20), ("uni_pc", "normal", 12)]
+COMFY_SAMPLERS += [("heun", "karras", 12), ("euler_cfg_pp", "normal", 20)]
 
 
-def beside_the_papers_rules(ours, unguided):
-    gammas = {"authors": (20, 60, 180), "eq10": (0.125, 0.5, 2, 8)}
-    return {"unguided": unguided, "relative": ours} | {
-        f"{rule} {gamma}": ours | PAPER | {"rule": rule, "strength": gamma} for rule in gammas for gamma in gammas[rule]
-    }
+@dataclass
+class Bench:
+    data: Path
+    output: Path
+    evaluation: repg.Evaluation
+
+    @property
+    def reference(self):
+        return self.data / "cifar10-test-1k.npz"
+
+    def run(self, count, changes):
+        """Runs are named by their settings, so that studies share them."""
+        settings = replace(repg.Settings(seeds=range(count), batch=20), **changes)
+        return repg.Run(repg.sample(settings, self.output / "runs" / make_plan(settings).identity).folder, range(count))
+
+    def compare(self, name, rows):
+        comparison = repg.compare_runs(rows, self.output / name, self.reference, self.evaluation)
+        print(f"## {name}\n\n{as_markdown(comparison)}", flush=True)
+
+    def study(self, name, count, variants):
+        """The first variant is the baseline."""
+        self.compare(name, {row: self.run(count, changes) for row, changes in variants.items()})
 
 
-def refine_dit(cfg):
-    base = DIT | {"cfg": cfg}
-    return {"unguided": base | {"strength": 0}, "refine": base, "random direction": base | {"control": True}}
+def pixels(images):
+    return np.stack([images.read(index) for index in range(len(images))])
 
 
-def steer_with(**changes):
-    return {"unguided": PLAIN | changes, "steer": STEER | changes}
+def classes_in_turn(images):
+    return repg.ImageArray(images, Labels.from_names([str(index % 10) for index in range(len(images))]))
 
 
-def ablations(train):
-    rows = np.concatenate([np.flatnonzero(train.labels.indexes == label)[:5] for label in range(10)])
-    names = [train.labels.classes[label] for label in train.labels.indexes[rows]]
-    five_photos = repg.ImageArray(np.stack([train.read(row) for row in rows]), Labels.from_names(names))
-    changes = {
-        "default": {},
-        "ResNet-18 encoder": {"prototypes": train, "encoder": "timm:resnet18.a1_in1k"},
-        "five photos a class": {"prototypes": five_photos},
-        "K=1": {"k": 1},
-        "closest, K=5": PAPER,
-        "random, K=5": {"k": 5, "select": "random"},
-        "cosine loss": {"loss": "cosine"},
-        "strength 0.15": {"strength": 0.15},
-        "strength 0.9": {"strength": 0.9},
-    }
-    return {"unguided": PLAIN} | {name: STEER | change for name, change in changes.items()}
+def on_sampler(sampler, spacing, steps):
+    return {"sampler": sampler, "spacing": spacing, "steps": steps}
 
 
 def studies(data):
-    """Name: (images, {variant: settings}). The first variant is the baseline."""
+    """Name: (images, {variant: settings})."""
+    train = data / "cifar10-train-2k.zip"
     controls = {
-        "tuned random direction": {"control": True, "strength": 0.18, "aim": "steer"},
-        "unguided DDIM, 29 quadratic steps": PLAIN | {"sampler": "ddim", "spacing": "quadratic", "steps": 29},
+        "random direction, same step": {"control": True},
+        "random direction, half the step": {"control": True, "strength": 0.175},
+        "unguided, 19 steps": PLAIN | {"steps": 19},
     }
-    plain_dit, authors = DIT | {"strength": 0}, PAPER | {"rule": "authors", "strength": 60, "steps": 100}
+    few = {
+        f"{name}, {steps} steps": wanted | {"steps": steps}
+        for steps in (4, 8)
+        for name, wanted in (("unguided", PLAIN), ("steer", STEER))
+    }
+    ablations = {
+        "ResNet-18 encoder": {"prototypes": train, "encoder": "timm:resnet18.a1_in1k"},
+        "K=1": {"k": 1},
+        "authors, gamma 60": PAPER | {"rule": "authors", "strength": 60},
+        "eq10, gamma 1": PAPER | {"rule": "eq10"},
+    }
+    samplers = {" ".join(map(str, choice)): STEER | on_sampler(*choice) for choice in OWN_SAMPLERS}
     return {
-        "headline": (1000, steer_with() | {"refine": {}}),
+        "headline": (1000, {"unguided": PLAIN, "refine": {}, "steer": STEER}),
         "controls": (300, {"unguided": PLAIN, "refine": {}} | controls),
-        "dit": (500, refine_dit(cfg=1)),
-        "dit-cfg": (500, refine_dit(cfg=2)),
-        "decoder": (100, {"unguided": plain_dit, "fitted": DIT, "full": DIT | {"decoder": "full"}}),
-        "ablations": (100, ablations(repg.open_images(data / "cifar10-train-2k.zip"))),
-        "half-steps": (60, steer_with(steps=12)),
-        "twice-steps": (40, steer_with(steps=50)),
-        "ddim": (60, steer_with(sampler="ddim")),
-        "rules-steer": (40, beside_the_papers_rules(STEER, PLAIN)),
-        "rules-refine": (60, beside_the_papers_rules({}, PLAIN)),
-        "rules-dit": (60, beside_the_papers_rules(DIT, plain_dit)),
-        "authors-100-steps": (40, {"authors": authors, "refine": {}}),
+        "samplers": (50, {"default": STEER} | samplers),
+        "few-steps": (50, few),
+        "ablations": (50, {"default": STEER} | {name: STEER | change for name, change in ablations.items()}),
+        "dit": (200, {"unguided": PLAIN_DIT, "refine": DIT, "random direction": DIT | {"control": True}}),
     }
+
+
+def through_comfyui(bench, count=50):
+    """Steering in the stock KSampler. It needs COMFYUI_DIR."""
+    from comfy_samplers import running_comfyui, steer
+
+    rows = {}
+    with running_comfyui() as comfy:
+        for choice in COMFY_SAMPLERS:
+            if not (path := bench.output / f"comfyui-{'-'.join(map(str, choice))}.npy").exists():
+                np.save(path, steer(count, *choice, comfy=comfy))
+            rows[" ".join(map(str, choice))] = classes_in_turn(np.load(path))
+    bench.compare("comfyui", rows)
+
+
+def at_128_px(bench, count=100):
+    large = bench.run(
+        count, STEER | {"pixel": enlarged_model(repg.load_model(), 4), "prototypes": "cifar10", "steps": 15}
+    )
+    small = shrunk(torch.from_numpy(pixels(large)).permute(0, 3, 1, 2) / 127.5 - 1, 4)
+    rows = {"32 px": pixels(bench.run(count, STEER)), "128 px": to_uint8(small)}
+    bench.compare("128-px", {name: classes_in_turn(images) for name, images in rows.items()})
+
+
+def one_photo_a_class(bench, count=200):
+    """The way that the `imagenet` bank is made, where its effect can be measured."""
+    train = repg.open_images(bench.data / "cifar10-train-2k.zip")
+    rows = [np.flatnonzero(train.labels.indexes == label)[-1] for label in range(10)]
+    photos = repg.ImageArray(np.stack([train.read(row) for row in rows]), Labels.from_names(train.labels.classes))
+    if not (centres := bench.output / "centres.safetensors").exists():
+        small_image_bank(bench.data / "imagenet-1-per-class.zip", photos).save(centres)
+    banks = {"one photo": DIT | {"prototypes": photos}, "estimated centres": DIT | {"prototypes": centres}}
+    bench.study("one-photo", count, {"unguided": PLAIN_DIT} | banks)
+
+
+def refine_floors(bench, count=1000):
+    """What a harmless change keeps of the subjects, and how much of refine's step real images get."""
+    plain, refined = (pixels(bench.run(count, changes)) for changes in (PLAIN, {}))
+    moved = np.pad(plain, [(0, 0), (0, 0), (1, 0), (0, 0)], "edge")[:, :, :-1]
+    evaluator = Evaluator(bench.reference, bench.evaluation, [], None, silent)
+    for name, images in (("refine", refined), ("moved by a pixel", moved)):
+        kept = evaluator.judge.subject_kept(repg.ImageArray(images), repg.ImageArray(plain))
+        print(f"{name}: {np.std(images - plain.astype(float)):.1f} levels, {kept.value:.1%} ± {kept.error:.1%} kept")
+    real = torch.from_numpy(np.load(bench.reference)["arr_0"][:200]).permute(0, 3, 1, 2) / 127.5 - 1
+    guide, sigmas = repg.Guide("cifar10", aim="refine", control=True), [40, 0.3, 0.2, 0]
+    steps = [(guide.begin(range(len(real)), sigmas)(real, real, 0.3) - real).std((1, 2, 3)) for real in real.split(50)]
+    shares = torch.cat(steps) / torch.cat(steps).max()  # the least like the bank gets the full step
+    print(f"real images: {shares.mean():.0%} ± {shares.std() / len(shares) ** 0.5:.0%} of the full step", flush=True)
+
+
+def draw_grids(bench):
+    """The first seeds of two runs side by side, ten to a row."""
+    for name, sides in {"steer": (PLAIN, STEER), "refine": (PLAIN, {}), "dit": (PLAIN_DIT, DIT)}.items():
+        runs = [bench.run(60, changes) for changes in sides]
+        tiles = [[np.asarray(run.read(index).resize((64, 64), Image.BICUBIC)) for index in range(60)] for run in runs]
+        gap = [np.full((64, 64, 3), 255, np.uint8)]
+        picture = grid([tiles[0][i : i + 10] + gap + tiles[1][i : i + 10] for i in range(0, 60, 10)])
+        picture.save(bench.output / f"{name}.jpg", quality=92)
 
 
 def share_early_steps():
-    """Variants agree until guidance starts, so the denoiser's answers there are remembered.
+    """Variants agree until refining starts, so the denoiser's answers there are remembered.
 
     The images are the same, but seconds per image no longer mean anything: benchmarks/speed.py has those.
     """
-    denoise, answers = Model.__call__, {}
+    predict, answers = repg.Model.predict, {}
 
-    def remembering(model, x, timestep, labels):
-        if model.vae or model.alphas_cumprod[timestep] > 0.14:
-            return denoise(model, x, timestep, labels)
-        key = timestep, hashlib.sha256(x.cpu().contiguous().numpy()).digest()
+    def remembering(model, x, sigma, labels):
+        if model.shape != (3, 32, 32) or sigma < 1:
+            return predict(model, x, sigma, labels)
+        key = sigma, hashlib.sha256(x.cpu().contiguous().numpy()).digest()
         if key not in answers:
-            answers[key] = denoise(model, x, timestep, labels)
+            answers[key] = predict(model, x, sigma, labels)
         return answers[key]
 
-    Model.__call__ = remembering
-
-
-def at_size(reference, size, output):
-    """The reference, enlarged as the small DiT's training images were if the samples are larger."""
-    real = repg.open_images(reference)
-    if real.read(0).size == size:
-        return reference
-    images = np.stack([real.read(index).resize(size, Image.BICUBIC) for index in range(len(real))])
-    np.savez(enlarged := output / f"cifar10-test-1k-at-{size[0]}.npz", images, real.labels.indexes)
-    return enlarged
-
-
-def through_comfyui(output, reference, evaluation, count=60):
-    """Steering in the stock KSampler. It needs COMFYUI_DIR."""
-    sys.path.append(str(Path(__file__).parents[1] / "tests/comfy"))
-    from comfy_client import cifar_images
-    from comfy_server import comfy_server
-
-    with tempfile.TemporaryDirectory() as base, comfy_server(Path(os.environ["COMFYUI_DIR"]), Path(base)) as comfy:
-        batches = [comfy.images(cifar_images(seed, 10, class_name="all", aim="steer")) for seed in range(count // 10)]
-    np.savez(output / "comfyui.npz", np.concatenate(batches), np.arange(count) % 10)
-    print("## comfyui", *score_rows(repg.evaluate(output / "comfyui.npz", reference, evaluation)), sep="\n", flush=True)
-
-
-def draw_grids(output):
-    """The first seeds of two runs side by side, ten to a row."""
-    sides = {"steer": "headline/steer", "refine": "headline/refine", "dit": "dit/refine"}
-    for name, guided in sides.items():
-        runs = repg.Run((output / guided).with_name("unguided")), repg.Run(output / guided)
-        tiles = [[np.asarray(run.read(index).resize((64, 64), Image.BICUBIC)) for index in range(60)] for run in runs]
-        gap = [np.full((64, 64, 3), 255, np.uint8)]
-        grid([tiles[0][i : i + 10] + gap + tiles[1][i : i + 10] for i in range(0, 60, 10)]).save(
-            output / f"{name}.jpg", quality=92
-        )
-
-
-def run_study(folder, count, variants, reference, evaluation):
-    """Runs are kept beside the studies' folders, so that studies share them."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, changes in variants.items():
-        settings = replace(repg.Settings(seeds=range(count), batch=20), **changes)
-        run = repg.sample(settings, folder.parent / "runs" / make_plan(settings).identity)
-        (folder / name).unlink(missing_ok=True)
-        (folder / name).symlink_to(run.folder.resolve())
-    runs = [repg.Run(folder / name, range(count)) for name in variants]
-    comparison = repg.compare_runs(runs, folder, at_size(reference, runs[0].read(0).size, folder.parent), evaluation)
-    print(f"## {folder.name}\n\n{as_markdown(comparison)}", flush=True)
+    repg.Model.predict = remembering
 
 
 def main():
@@ -160,13 +184,15 @@ def main():
     parser.add_argument("studies", nargs="*")
     args = parser.parse_args()
     share_early_steps()
-    scoring = args.data / "cifar10-test-1k.npz", repg.Evaluation(inception_weights=args.inception)
+    args.output.mkdir(parents=True, exist_ok=True)
+    bench = Bench(args.data, args.output, repg.Evaluation(inception_weights=args.inception, resize_reference=True))
     jobs = {
-        name: partial(run_study, args.output / name, *study, *scoring) for name, study in studies(args.data).items()
+        name: partial(Bench.study, name=name, count=n, variants=rows) for name, (n, rows) in studies(args.data).items()
     }
-    jobs |= {"comfyui": partial(through_comfyui, args.output, *scoring), "grids": partial(draw_grids, args.output)}
+    jobs |= {"comfyui": through_comfyui, "128-px": at_128_px, "one-photo": one_photo_a_class}
+    jobs |= {"floors": refine_floors, "grids": draw_grids}
     for name in args.studies or jobs:
-        jobs[name]()
+        jobs[name](bench)
 
 
 if __name__ == "__main__":

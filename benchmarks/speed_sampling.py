@@ -14,8 +14,8 @@ from timing import measure, report
 import repg
 from repg.models import adm, dit
 from repg.models.schedules import linear_schedule
-from repg.runs.painters import make_painter
 from repg.runs.plan import make_plan
+from repg.runs.sampling_job import make_generator
 
 VAE = "stabilityai/sd-vae-ft-mse"
 GPU = torch.cuda.is_available()
@@ -38,13 +38,13 @@ def random_checkpoint(name):
     return weights
 
 
-def painting(model, images, repeats=1, **settings):
+def generating(model, images, repeats=1, **settings):
     """The cost of a batch once everything is loaded."""
     plan = make_plan(repg.Settings(compile=GPU, **settings))
-    warm = make_painter(replace(plan, settings=replace(plan.settings, steps=plan.settings.steps if GPU else 1)), model)
-    warm.paint(range(images), lambda *_: None)
-    painter = make_painter(plan, model)
-    return measure(lambda: painter.paint(range(images), lambda *_: None), repeats)
+    warm = make_generator(plan if GPU else make_plan(replace(plan.settings, steps=4)), model)
+    warm.generate(range(images), lambda *_: None)
+    generator = make_generator(plan, model)
+    return measure(lambda: generator.generate(range(images), lambda *_: None), repeats)
 
 
 def papers_algorithm(network, vae, shape, steps):
@@ -79,7 +79,7 @@ def dit_xl(scratch):
     plain = papers_algorithm(dit.build_dit(weights).eval().to(HARDWARE.device), vae, (images, 4, 32, 32), steps)
     model = dit.load_dit(weights, None, VAE, HARDWARE)
     del weights, vae
-    guided, unguided = (painting(model, images, latent="dit", steps=steps, strength=s) for s in (None, 0))
+    guided, unguided = (generating(model, images, latent="dit", steps=steps, strength=s) for s in (None, 0))
     report("DiT-XL/2, 256 px, CFG, guided", guided, "the paper's algorithm, plainly", plain)
     report("The same", guided, "unguided", unguided)
 
@@ -92,7 +92,7 @@ def adm_64(scratch):
     )
     model = adm.load_adm(weights, architecture, HARDWARE)
     del weights
-    guided, unguided = (painting(model, images, pixel="adm-64", steps=steps, strength=s) for s in (None, 0))
+    guided, unguided = (generating(model, images, pixel="adm-64", steps=steps, strength=s) for s in (None, 0))
     report("ADM-64, guided", guided, "the paper's algorithm, plainly", plain)
     report("The same", guided, "unguided", unguided)
 
@@ -100,28 +100,22 @@ def adm_64(scratch):
 def cifar(scratch):
     from diffusers import DDPMPipeline
 
-    images, model = 256 if GPU else 16, make_plan(repg.Settings()).model.load(HARDWARE)
-    unguided = painting(model, images, strength=0)
-    report("CIFAR-10, steer", painting(model, images, classes=["all"]), "unguided", unguided)
-    report("CIFAR-10, refine", painting(model, images), "unguided", unguided)
-    authors = painting(model, images, rule="authors", steps=5) * 20  # it guides every step, so they cost the same
-    report("CIFAR-10, refine, 25 steps", painting(model, images), "the authors' rule, 100 steps", authors)
-    for dtype in dict.fromkeys([torch.float32, HARDWARE.dtype]):
-        pipeline = DDPMPipeline.from_pretrained("google/ddpm-cifar10-32", torch_dtype=dtype).to(HARDWARE.device)
-        pipeline.set_progress_bar_config(disable=True)
-        pipeline.scheduler.step = partial(
-            lambda step, out, t, x, **k: step(out.float(), t, x.float(), **k), pipeline.scheduler.step
-        )
-        pipeline.unet.register_forward_pre_hook(
-            lambda unet, inputs: (inputs[0].to(unet.dtype), *inputs[1:])
-        )  # or 16 bits cannot become NumPy
-        pipeline(images, num_inference_steps=1)
-        peer = measure(partial(pipeline, images, num_inference_steps=5)) * 5
-        report("CIFAR-10, unguided", unguided, f"DDPMPipeline in {str(dtype)[6:]}", peer)
+    images = 256 if GPU else 16
+    pipeline = DDPMPipeline.from_pretrained("google/ddpm-cifar10-32").to(HARDWARE.device)
+    pipeline.set_progress_bar_config(disable=True)
+    pipeline(images, num_inference_steps=1)
+    stock = measure(partial(pipeline, images, num_inference_steps=25), 2)
+    for precision in dict.fromkeys(["float32", HARDWARE.precision]):
+        model = repg.load_model(hardware=repg.Hardware.choose(precision=precision))
+        cost = partial(generating, model, images, 2, precision=precision)
+        steer, unguided = cost(classes=["all"]), cost(strength=0)
+        report(f"CIFAR-10, steer, {precision}", steer, "stock DDPMPipeline, unguided, 25 steps", stock)
+        report("The same", steer, "unguided", unguided)
+        report(f"CIFAR-10, refine, {precision}", cost(), "unguided", unguided)
 
 
 def hook(family, scratch):
-    """On a CPU, two steps of which one is guided: about the share in a real run. With CFG the ratio is lower."""
+    """On a CPU, four steps, and no CFG, with which the ratio is lower."""
     import diffusers
 
     side, width = {"sd15": (512, 768), "sdxl": (1024, 2048)}[family]
@@ -148,7 +142,7 @@ def hook(family, scratch):
     pipeline.set_progress_bar_config(disable=True)
     text = torch.randn(1, 77, width).to(HARDWARE.device, HARDWARE.dtype)
     draw = partial(
-        pipeline, prompt_embeds=text, guidance_scale=1, num_inference_steps=20 if GPU else 2, output_type="latent"
+        pipeline, prompt_embeds=text, guidance_scale=1, num_inference_steps=20 if GPU else 4, output_type="latent"
     )
     draw(num_inference_steps=1)
     unguided = measure(draw)
@@ -177,7 +171,7 @@ def node(family, scratch):
             tiny[0], bank[0], class_name="golden retriever", vae=Node("VAELoader", vae_name="sd.safetensors")[0]
         )
 
-        def draw(model, steps=20 if GPU else 2):
+        def draw(model, steps=20 if GPU else 4):
             comfy.run(
                 Node(
                     "SaveLatent",
@@ -188,7 +182,7 @@ def node(family, scratch):
 
         draw(tiny[0], 1)
         unguided = measure(partial(draw, tiny[0]), pid=comfy.pid)
-        draw(guided, 1)
+        draw(guided)
         report(
             f"{family} at {8 * cells} px, ComfyUI node",
             measure(partial(draw, guided), pid=comfy.pid),

@@ -21,7 +21,7 @@ from .space import Space
 
 _TENSORS: tuple[str, ...] = ("prototypes", "labels", "counts", "colours", "thumbnails", "pool", "pool_labels")
 _TENSORS += ("looks", "textures", "weights", "nearness")
-_FACTS = ("classes", "selection", "k", "accuracy", "accuracy_images", "skipped")
+_FACTS = ("classes", "selection", "k", "accuracy", "accuracy_images", "skipped", "image_side")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +46,7 @@ class Bank:
     accuracy: float | None = None
     accuracy_images: int = 0
     skipped: int = 0
+    image_side: int | None = None  # of its images, if they are small: larger ones are compared at no finer detail
     origin: str | None = None  # for one made on the spot, a hash of what it was made from
 
     def __repr__(self) -> str:
@@ -62,7 +63,7 @@ class Bank:
             return self.origin
         tensors = [self.prototypes, self.labels, self.counts, self.colours, self.space.centre, self.space.whitening]
         tensors += [self.looks, self.textures, self.weights, self.nearness]
-        encoder = self.encoder.name, self.encoder.size, self.encoder.weights_hash
+        encoder = self.encoder.name, self.encoder.size, self.encoder.weights_hash, self.image_side
         return digest(encoder, self.classes, weights_hash(tensor for tensor in tensors if tensor is not None))
 
     @cached_property
@@ -107,7 +108,7 @@ def load_bank(name: StrPath) -> Bank:
     header = read_header(path)
     with reading(path):
         tensors: dict[str, Any] = {key: value.clone() for key, value in load_file(path).items()}
-        spec, facts = header["encoder"], {fact: header[fact] for fact in _FACTS}
+        spec, facts = header["encoder"], {fact: ({"image_side": None} | header)[fact] for fact in _FACTS}
         facts["classes"] = tuple(map(str, facts["classes"]))
         bank = Bank(
             EncoderSpec(**spec | {"name": str(spec["name"]), "mean": tuple(spec["mean"]), "std": tuple(spec["std"])}),
@@ -125,7 +126,7 @@ def _check(bank: Bank) -> None:
     (rows, width), classes = bank.prototypes.shape, len(bank.classes)
     limits.check(classes, limits.CLASSES, "The bank's number of classes", "Use a smaller bank.")
     limits.check(width, limits.FEATURE_WIDTH, "The bank's feature width", "Use another encoder.")
-    numbers = [bank.encoder.size or 0, bank.k, bank.skipped, bank.accuracy_images]
+    numbers = [bank.encoder.size or 0, bank.image_side or 0, bank.k, bank.skipped, bank.accuracy_images]
     if not all(isinstance(number, int) for number in numbers) or not isinstance(bank.accuracy or 0.0, float):
         raise ValueError("its header has text in place of a number")
     pooled = 0 if bank.pool is None else len(bank.pool)

@@ -83,7 +83,7 @@ def reselect(bank: Bank, k: int | None, select: str | None) -> Bank:
     similarity = bank.space(chosen.prototypes) @ bank.space(bank.prototypes).T
     alike = similarity.masked_fill(chosen.labels[:, None] != bank.labels, -2).argmax(1)
     looks, textures = (None if kept is None else kept[alike] for kept in (bank.looks, bank.textures))
-    return replace(chosen, colours=bank.colours, looks=looks, textures=textures)
+    return replace(chosen, colours=bank.colours, looks=looks, textures=textures, image_side=bank.image_side)
 
 
 def _checked_weights(given: str | Sequence[float], images: ImageSet, k: int, select: str) -> Tensor:
@@ -147,6 +147,7 @@ def _from_images(
         weights=None if weights is None else weights[places],
         thumbnails=thumbnails,
         skipped=int((~features.readable).sum()),
+        image_side=max(map(max, images.sizes())) if images.is_small else None,
     )
 
 

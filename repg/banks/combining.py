@@ -36,7 +36,7 @@ def join(banks: Sequence[Bank]) -> Bank:
         members = [renumbered[bank][bank.labels if bank.pool is None else bank.pool_labels] for bank in banks]
         space = Space.fit(torch.cat(features), torch.cat(members))
     colours = [bank.colours for bank in banks if bank.colours is not None]
-    shares = own_counts / counts[owners]
+    shares, sides = own_counts / counts[owners], [bank.image_side for bank in banks]
     return Bank(
         banks[0].encoder,
         classes,
@@ -53,6 +53,7 @@ def join(banks: Sequence[Bank]) -> Bank:
         thumbnails=by_prototype([bank.thumbnails for bank in banks]),
         saves_thumbnails=all(bank.saves_thumbnails for bank in banks),
         skipped=sum(bank.skipped for bank in banks),
+        image_side=None if None in sides else max(filter(None, sides)),
         origin=digest([bank.identity for bank in banks]) if any(bank.origin for bank in banks) else None,
     )
 

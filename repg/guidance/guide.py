@@ -19,7 +19,7 @@ from ..system.hardware import Hardware
 from .defaults import settle, target_classes
 from .masks import read_mask
 from .rules import rule_named
-from .schedule import EVERYWHERE, Range, Schedule
+from .schedule import EVERYWHERE, Multistep, Range, Schedule
 from .targets import Targets
 from .trajectory import Trajectory
 from .vae_decoders import decoder_for
@@ -69,13 +69,13 @@ class Guide:
         sigmas: Iterable[float],
         classes: Sequence[str | int] | None = None,
         limits: Range = EVERYWHERE,
-        multistep: bool = False,
+        multistep: Multistep = None,
     ) -> Trajectory:
         """For one batch, with a seed for each image, and its whole falling schedule.
 
         Seed s takes entry s mod n of the guide's n classes, unless `classes` names one for each image. No step that
-        starts outside `limits` is guided. `multistep` says that the sampler extrapolates x0 from earlier steps, as
-        DPM-Solver++(2M) does.
+        starts outside `limits` is guided. `multistep` is for a sampler that extrapolates x0 from earlier steps: "ode"
+        for DPM-Solver++(2M), and "sde" if it also adds noise.
         """
         with explained("The seeds must be whole numbers from 0", "Give one for each image."):
             seeds = [int(np.uint64(operator.index(seed))) for seed in seeds]

@@ -5,15 +5,18 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal
 
 from ..system.errors import RepgError
 
 Range = tuple[float, float]
+Multistep = Literal["ode", "sde"] | None  # for a sampler that extrapolates x0 from earlier steps; "sde" adds noise
 EVERYWHERE = (0.0, math.inf)
 
 _ROUNDING = 1.002  # hosts pass a level through float32, or through a timestep
 _PURE_NOISE = 5.0  # a schedule that starts below this works on an image that it was given
 _LEAST_SPAN = 0.05
+_SHORT_TO_LONG = 0.5, 0.9  # steps, in log sigma
 _LEAST_KEPT = 0.04  # a step that leaves less of its noise is a last one: no later step could blend a shift in
 
 log = logging.getLogger(__name__)
@@ -35,7 +38,9 @@ class Step:
 class Schedule:
     """A sampler's falling noise levels. The last is 0, unless another sampler goes on from there."""
 
-    def __init__(self, sigmas: Iterable[float], multistep: bool = False) -> None:
+    def __init__(self, sigmas: Iterable[float], multistep: Multistep = None) -> None:
+        if multistep not in ("ode", "sde", None):
+            raise RepgError(f"There is no multistep={multistep!r}. Use 'ode', 'sde' or None.")
         self.multistep = multistep
         try:
             levels = [float(sigma) for sigma in sigmas]
@@ -59,11 +64,16 @@ class Schedule:
         return sum(sigma <= level * _ROUNDING for level in self.levels[1:])
 
     def extrapolation(self, index: int) -> float:
-        """How far a multistep sampler carries x0 on along its change since the step before (Lu et al., 2022)."""
+        """How far a multistep sampler carries x0 on along its change (Lu et al., 2022), as far as that harms a shift.
+
+        On a short deterministic step it helps: the denoiser sees a larger change, and less of the raw gradient stays.
+        """
         if not (self.multistep and 0 < index < len(self) and self.levels[index + 1]):
             return 0.0
         before, sigma, after = self.levels[index - 1 : index + 2]
-        return math.log(sigma / after) / math.log(before / sigma) / 2
+        length, (short, long) = math.log(sigma / after), _SHORT_TO_LONG
+        harmful = 1 if self.multistep == "sde" else min(1, max(0, (length - short) / (long - short)))
+        return harmful * length / math.log(before / sigma) / 2
 
     def guided_steps(self, window: Range, limits: Range, leaves_last: bool, widens: bool) -> dict[int, Step]:
         """The steps that cross `window` and start within `limits`. A whole schedule never gets none.

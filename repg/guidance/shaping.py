@@ -1,5 +1,6 @@
 """What turns a gradient that only fools the encoder into one that changes the picture."""
 
+import math
 import zlib
 from collections.abc import Sequence
 
@@ -21,15 +22,19 @@ def generators(seeds: Sequence[int], sigma: float) -> list[np.random.Generator]:
     return [np.random.default_rng([seed, level]) for seed in seeds]
 
 
-def random_views(images: Tensor, size: int, randomness: Sequence[np.random.Generator]) -> Tensor:
-    """Zoom, shift and mirror each image, so that a pattern tuned to one patch grid cannot build up."""
+def random_views(images: Tensor, size: int, randomness: Sequence[np.random.Generator], detail: int | None) -> Tensor:
+    """Zoom, shift and mirror each image, so that a pattern tuned to one patch grid cannot build up.
+
+    Each is as soft as if it were at most `detail` pixels a side.
+    """
+    softness = _SOFTNESS * max(1, max(images.shape[2:]) / (detail or math.inf))
     zoom, mirror, y, x = upload(
         torch.from_numpy(np.stack([g.random(4, np.float32) for g in randomness])), images.device
     ).T
     half = (1 - _ZOOM * zoom) / 2
     y, x, turned = 0.5 + _SHIFT * (2 * y - 1), 0.5 + _SHIFT * (2 * x - 1), torch.where(mirror < 0.5, -half, half)
     return resize_windows(
-        images, torch.stack([y - half, y + half], 1), torch.stack([x - turned, x + turned], 1), size, size, _SOFTNESS
+        images, torch.stack([y - half, y + half], 1), torch.stack([x - turned, x + turned], 1), size, size, softness
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..system.errors import RepgError
 
-_KARRAS_RANGE, _KARRAS_RHO = (0.03, 40.0), 5  # at 32 cells a side; beyond these levels, steps are wasted
+_KARRAS_RANGE, _KARRAS_RHO = (0.04, 25.0), 6  # at 32 cells a side; beyond these levels, steps are wasted
 
 
 def linear_schedule(length: int) -> np.ndarray:

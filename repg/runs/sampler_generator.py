@@ -12,7 +12,7 @@ from ..guidance.schedule import size_scale
 from ..models import Model
 from ..models.schedules import sampling_sigmas
 from ..sampling.sampler import Nudge, State, sample_steps, seeded_noise
-from ..sampling.steps import plan_steps
+from ..sampling.steps import MULTISTEP, plan_steps
 from ..system.hardware import upload
 from .classifier_setup import classifier_guidance
 from .denoisers import denoiser_for
@@ -43,8 +43,9 @@ class SamplerGenerator(Generator):
         if self.classifier and labels is not None:
             nudges.append(partial(self.classifier, labels))
         if self.guide:
-            multistep = any(step.extrapolation for step in self.steps)
-            self.trajectory = self.guide.begin(seeds, self.schedule, multistep=multistep)
+            self.trajectory = self.guide.begin(
+                seeds, self.schedule, multistep=MULTISTEP.get(str(plan.settings.sampler))
+            )
             nudges.append(partial(_representative_nudge, self.trajectory))
         noise, condition = seeded_noise(seeds, self.model.shape, device), labels if plan.model.classes else None
         for x0, x in sample_steps(self.denoise, self.steps, noise, condition, nudges, plan.settings.variance):  # noqa: B007

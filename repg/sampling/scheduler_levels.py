@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from ..guidance.schedule import Multistep
 from ..system.errors import RepgError
 
 
@@ -18,12 +19,15 @@ class SchedulerLevels:
             raise RepgError(f"repg cannot read the noise levels of {type(scheduler).__name__}. Use another scheduler.")
 
     @property
-    def multistep(self) -> bool:
-        """Whether it extrapolates x0 from earlier steps. Those that extrapolate the noise take no shift back."""
-        config = self.scheduler.config
-        remembers = type(self.scheduler).__name__.startswith(("DPMSolverMultistep", "UniPC", "SASolver"))
-        of_x0 = config.get("predict_x0", config.get("algorithm_type") != "dpmsolver")
-        return bool(remembers and of_x0 and config.get("solver_order", config.get("predictor_order")) > 1)
+    def multistep(self) -> Multistep:
+        """For those that extrapolate x0 from earlier steps. Those that extrapolate the noise take no shift back."""
+        config, name = self.scheduler.config, type(self.scheduler).__name__
+        remembers = name.startswith(("DPMSolverMultistep", "UniPC", "SASolver"))
+        algorithm = config.get("algorithm_type", "")
+        of_x0 = config.get("predict_x0", algorithm in ("dpmsolver++", "sde-dpmsolver++", "data_prediction"))
+        if not (remembers and of_x0 and config.get("solver_order", config.get("predictor_order")) > 1):
+            return None
+        return "sde" if algorithm in ("sde-dpmsolver++", "data_prediction") else "ode"
 
     def mixture(self, timestep: float) -> tuple[float, float]:
         """(signal, noise) such that the model's input is signal * x0 + noise * epsilon."""

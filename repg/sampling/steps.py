@@ -7,7 +7,10 @@ from itertools import pairwise
 
 from torch import Tensor
 
-_ADDS_NOISE, _SECOND_ORDER = ("ddpm", "dpmpp-2m-sde"), ("dpmpp-2m", "dpmpp-2m-sde")
+from ..guidance.schedule import Multistep
+
+MULTISTEP: dict[str, Multistep] = {"dpmpp-2m": "ode", "dpmpp-2m-sde": "sde"}
+_ADDS_NOISE = ("ddpm", "dpmpp-2m-sde")
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ def plan_steps(sigmas: Sequence[float], sampler: str) -> list[Step]:
         extrapolation = 0.0
         if not next_sigma:  # ADM repeats the variance before, as DDPM scales it, so that guidance acts here too
             small = steps[-1].small_variance / (1 + sigma**2) if steps else large
-        elif steps and sampler in _SECOND_ORDER:
+        elif steps and sampler in MULTISTEP:
             extrapolation = math.log(sigma / next_sigma) / math.log(steps[-1].sigma / sigma) / 2
         steps.append(Step(index, sigma, next_sigma, sampler in _ADDS_NOISE, extrapolation, small, large))
     return steps

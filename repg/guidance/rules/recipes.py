@@ -24,6 +24,6 @@ class Recipe:
 
 RECIPES = {
     "refine": Recipe(0.35, (0.1, 1.2), toward_mean=0.2, follows_nearest=True),
-    "steer": Recipe(0.6, (0.07, 8), toward_mean=0.5, taper=0.25, low_pass=0.2, palette="class"),
+    "steer": Recipe(0.7, (0.07, 8), toward_mean=0.5, taper=0.5, low_pass=0.2, palette="class"),
     "resemble": Recipe(0.55, (0.07, 8), taper=0.1, colour_kept=0.6, views=3, texture=1.5, palette="photo"),
 }

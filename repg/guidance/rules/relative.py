@@ -89,7 +89,8 @@ class Relative(Rule):
 
     def _view(self, images: Tensor, call: Call, generators: list[np.random.Generator]) -> tuple[Tensor, ...]:
         """The gradient, losses and need for one random view of each image."""
-        objective, view = self.objective, shaping.random_views(images, self.encoder.size, generators)
+        objective, detail = self.objective, self.wanted.prototypes.image_side
+        view = shaping.random_views(images, self.encoder.size, generators, detail)
         with damped_backward(self.encoder.network, _DAMPING):
             features, texture = (self.encoder(view), None) if self.textures is None else self.encoder.with_texture(view)
         unit, chosen = objective.embed(features), call.targets.prototypes

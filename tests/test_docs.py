@@ -66,6 +66,7 @@ def stand_ins(tmp_path_factory, random_inception, tiny):
             patch.setitem(catalogue.HUB_MODELS, name, str(root / name))
 
         make_classes(root / "photos", 3, 32)
+        shutil.copytree(root / "photos/red", root / "my-dog")
         make_classes(root / "imagenet/train", 16, 80, names=imagenet_classes()[:2])
         np.savez(root / "test.npz", np.stack([picture(i, 32) for i in range(20)]), np.arange(20) % 10)
         np.savez(root / "VIRTUAL_imagenet64_labeled.npz", np.stack([picture(i, 64) for i in range(6)]))

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..repg.guidance import Guide, Trajectory
 from ..repg.guidance.host_seeds import hand_on, seeds_from
+from ..repg.guidance.schedule import Multistep
 from ..repg.settings.guidance import Guidance
 from ..repg.system.errors import RepgError
 from .advice import in_comfy_words
@@ -21,6 +22,7 @@ from .wires import EncoderChoice
 _NOT_IMAGES = ("Audio", "SVD", "SV3D", "Hunyuan3D", "Splat")  # some have latents shaped like a batch of images
 # How the names start of the sampler functions that extrapolate x0. lms, ipndm and deis extrapolate the noise instead.
 _MULTISTEP = ("dpmpp_2m", "dpmpp_3m", "unipc", "res_multistep", "er_sde", "sa_solver")
+_ADDS_NOISE = ("sde", "ancestral", "sa_solver")
 
 
 @dataclass
@@ -67,7 +69,7 @@ class SamplerHook:
             guide = Guide(**replace(self.wanted, encoder=encoder, decoder=decoder).values())
             seeds = seeds_from(noise if noise.any() else latent, turns(seed, len(noise)), len(guide.classes or ()))
             levels = [_noise_ratio(sampling, sigma) for sigma in sigmas.tolist()]
-            guided = guide.begin(seeds, levels, limits=(low, high), multistep=_is_multistep(sampler))
+            guided = guide.begin(seeds, levels, limits=(low, high), multistep=_multistep(sampler))
             self._run = _Run(guided, sampling)
             try:
                 result = sample(noise, latent, sampler, sigmas, *args, **kwargs)
@@ -119,9 +121,11 @@ def check_guidable(model: Any) -> None:
         )
 
 
-def _is_multistep(sampler: Any) -> bool:
-    name = getattr(getattr(sampler, "sampler_function", None), "__name__", "")
-    return name.removeprefix("sample_").startswith(_MULTISTEP)
+def _multistep(sampler: Any) -> Multistep:
+    name = getattr(getattr(sampler, "sampler_function", None), "__name__", "").removeprefix("sample_")
+    if not name.startswith(_MULTISTEP):
+        return None
+    return "sde" if any(word in name for word in _ADDS_NOISE) else "ode"
 
 
 def _as_images(latents: Tensor) -> Tensor:

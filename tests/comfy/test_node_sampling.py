@@ -70,12 +70,15 @@ def test_every_stock_sampler_is_moved_about_as_far(comfy, names):
 def test_those_that_extrapolate_x0_are_recognised(comfy, names):
     guider = Node("BasicGuider", model=TOWARD_RAMP, conditioning=GAUSSIAN[1])
 
-    def drawn(kind, name):
-        return comfy.latent(custom_sampling(TOWARD_RAMP, guider, Node(kind, sampler_name=name), 6))
+    def is_corrected(name, steps):
+        samplers = (Node(kind, sampler_name=name) for kind in ("KSamplerSelect", "NamelessSampler"))
+        return not np.array_equal(*(comfy.latent(custom_sampling(TOWARD_RAMP, guider, s, steps)) for s in samplers))
 
-    recognised = [n for n in names if not np.array_equal(drawn("KSamplerSelect", n), drawn("NamelessSampler", n))]
-    multistep = ("dpmpp_2m", "dpmpp_3m_sde", "uni_pc", "res_multistep", "er_sde", "sa_solver")
-    assert recognised == [name for name in names if name.startswith(multistep)]
+    noisy = ("dpmpp_2m_sde", "dpmpp_3m_sde", "res_multistep_ancestral", "er_sde", "sa_solver")
+    multistep = [name for name in names if name.startswith(("dpmpp_2m", "uni_pc", "res_multistep", *noisy))]
+    assert [name for name in names if is_corrected(name, 5)] == multistep
+    # On short steps only those that add noise need it.
+    assert [name for name in multistep if is_corrected(name, 24)] == [n for n in multistep if n.startswith(noisy)]
 
 
 @pytest.mark.parametrize("cfg", [1.0, 2.0])

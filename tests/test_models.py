@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from repg import Hardware, RepgError
 from repg.models import adm, catalogue, dit, find_model, load_classifier
 from repg.models.adm_classifier import NoisyClassifier
-from repg.models.cfg import null_label_cfg, two_network_cfg
+from repg.models.cfg import first_channels, linear_mix, null_label_cfg, two_network_cfg
 from repg.models.denoiser import Prediction
 from repg.models.schedules import cosine_schedule, linear_schedule, respace, sampling_sigmas, sigmas_of
 from repg.sampling.classifier_guidance import ClassifierGuidance
@@ -55,22 +55,21 @@ def assert_follows(model, denoise, io, nudges=()):
 def test_golden_output_and_trajectory(name, vae):
     model, io = golden(name, vae)
     assert (model.denoiser.network(io["x"], io["t"], io["y"]).sample - io["out"]).abs().max() < 1e-4
-    assert_follows(model, null_label_cfg(model.predict, 1000, 1.5, channels=3) if name == "dit" else model.predict, io)
+    with_cfg = null_label_cfg(model.predict, 1000, first_channels(linear_mix(1.5), 3))
+    assert_follows(model, with_cfg if name == "dit" else model.predict, io)
 
 
 def test_four_channel_cfg_differs_only_in_the_fourth(vae):
     model, io = golden("dit", vae)
-    three, four = (
-        null_label_cfg(model.predict, 1000, 1.5, channels)(io["x"], 3.0, io["y"]).x0 for channels in (3, None)
-    )
+    mixes = first_channels(linear_mix(1.5), 3), linear_mix(1.5)
+    three, four = (null_label_cfg(model.predict, 1000, mix)(io["x"], 3.0, io["y"]).x0 for mix in mixes)
     assert torch.equal(three[:, :3], four[:, :3]) and not torch.allclose(three[:, 3], four[:, 3])
 
 
 def test_two_network_cfg():
     told = Prediction(torch.tensor([0.5, 0.9]), torch.tensor([0.1]))
-    mixed = two_network_cfg(lambda *_: told, lambda *_: Prediction(torch.tensor([0.0, 0.0]), torch.tensor([0.9])), 1.6)(
-        None, 0, None
-    )
+    untold = Prediction(torch.tensor([0.0, 0.0]), torch.tensor([0.9]))
+    mixed = two_network_cfg(lambda *_: told, lambda *_: untold, linear_mix(1.6))(None, 0, None)
     assert mixed.x0.tolist() == pytest.approx([0.8, 1.0])
     assert mixed.variance_mix is told.variance_mix and mixed.conditional_x0 is told.x0
 

@@ -1,12 +1,16 @@
 """The denoiser that a plan asks for: its model, compiled and wrapped in CFG."""
 
 import logging
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from torch import Tensor
 
-from ..models import Denoiser, Model, Prediction, find_model
-from ..models.cfg import null_label_cfg, two_network_cfg
+from ..guidance.schedule import EVERYWHERE
+from ..models import Denoiser, Model, Prediction, cfg, find_model
+from ..settings.numbers import parse_range
+from ..settings.run import Settings
 from ..system import processes
 from ..system.errors import RepgError, first_line, is_out_of_memory
 from .plan import Plan
@@ -16,21 +20,43 @@ _COMPILE_FROM = 200_000  # image-steps, past which a minute of compiling pays fo
 log = logging.getLogger(__name__)
 
 
-def denoiser_for(plan: Plan, model: Model) -> Denoiser:
+def denoiser_factory(plan: Plan, model: Model) -> Callable[[], Denoiser]:
+    """Loads the networks once. Each batch then gets its own denoiser, since APG remembers earlier steps."""
     settings, predict = plan.settings, _predictor(plan, model)
-    if settings.cfg is None or settings.cfg == 1:
-        return predict
+    if settings.cfg in (None, 1):
+        return lambda: predict
+    with_cfg = _cfg_wrapper(plan, model, predict)
+    interval = parse_range(settings.cfg_interval) if settings.cfg_interval else EVERYWHERE
+    return lambda: cfg.in_interval(with_cfg(_mix(settings)), predict, *interval)
+
+
+def _mix(settings: Settings) -> cfg.Mix:
+    assert settings.cfg is not None
+    if settings.apg:
+        mix = cfg.projected_mix(settings.cfg, settings.apg_eta or 0, settings.apg_norm, settings.apg_momentum or 0)
+    else:
+        mix = cfg.linear_mix(settings.cfg)
+    return cfg.first_channels(mix, settings.cfg_channels) if settings.cfg_channels else mix
+
+
+def _cfg_wrapper(plan: Plan, model: Model, predict: Denoiser) -> Callable[[cfg.Mix], Denoiser]:
+    """By what it moves away from: a weaker model, the null class or an unconditional network."""
+    if plan.weaker_model:
+        weaker = plan.weaker_model.load(plan.hardware)
+        if weaker.shape != model.shape:
+            raise RepgError(f"{plan.weaker_model.name} and {plan.model.name} differ in size. Give two of one size.")
+        return partial(cfg.autoguidance, predict, _predictor(plan, weaker))
     if model.null_label is not None:
-        return null_label_cfg(predict, model.null_label, settings.cfg, settings.cfg_channels)
-    if settings.unconditional is None:
+        return partial(cfg.null_label_cfg, predict, model.null_label)
+    if plan.settings.unconditional is None:
         raise RepgError(f"{plan.model.name} has no null class for CFG. Give the Model its null_label.")
-    card = find_model(str(settings.unconditional))
+    card = find_model(str(plan.settings.unconditional))
     other = None if card.classes or card.latent else card.load(plan.hardware)
     if other is None or other.shape != model.shape or not np.array_equal(other.sigmas, model.sigmas):
         raise RepgError(
             f"{card.name} is not an unconditional twin of {plan.model.name}. Give one of the same size and schedule."
         )
-    return two_network_cfg(predict, _predictor(plan, other), settings.cfg)
+    return partial(cfg.two_network_cfg, predict, _predictor(plan, other))
 
 
 def _predictor(plan: Plan, model: Model) -> Denoiser:

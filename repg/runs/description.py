@@ -28,10 +28,14 @@ _FOR_LABELS = (
 )  # all that guidance's options mean to an unguided run
 
 
-def describe(settings: Settings, settled: Settings | None, model: ModelCard) -> dict[str, dict[str, Any]]:
+def describe(
+    settings: Settings, settled: Settings | None, model: ModelCard, weaker_model: ModelCard | None
+) -> dict[str, dict[str, Any]]:
     """The `settings` and `derived` parts of a record."""
     values, hashes = settings.values(), {"pixel": model.identity, "latent": model.identity}
     derived: dict[str, Any] = {"model": model.name}
+    if weaker_model:
+        hashes["autoguidance"] = weaker_model.identity
     if settings.init is not None:
         hashes["init"] = open_images(settings.init).fingerprint
     if settled is None:

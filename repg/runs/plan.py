@@ -30,6 +30,7 @@ class Plan:
     classes: tuple[str, ...]  # what the labels index: the model's classes, or else the bank's
     labels: list[int]  # seed s takes entry s mod n; empty if the images have no class
     guidance: Settings | None  # settled, with the bank's class for each entry of `labels`; None when unguided
+    weaker_model: ModelCard | None = None  # for autoguidance
 
     @cached_property
     def seeds(self) -> list[int]:
@@ -48,7 +49,7 @@ class Plan:
     @cached_property
     def record(self) -> dict[str, Any]:
         """Everything but the seed that decides an image."""
-        described = description.describe(self.settings, self.guidance, self.model)
+        described = description.describe(self.settings, self.guidance, self.model, self.weaker_model)
         return described | {"classes": list(self.classes), "labels": self.labels}
 
     @property
@@ -63,15 +64,13 @@ class Plan:
 def make_plan(settings: Settings, progress: Progress = silent) -> Plan:
     if not isinstance(settings, Settings):
         raise RepgError(f"A {type(settings).__name__} does not describe a run. Give repg.Settings(...).")
-    hardware, source = (
-        Hardware.choose(settings.device, settings.precision),
-        settings.pixel or settings.latent or "cifar10",
-    )
-    model = find_model(source, settings.vae) if isinstance(source, str) else describe_own(source, hardware.device)
+    hardware = Hardware.choose(settings.device, settings.precision)
+    model = _card_of(settings.pixel or settings.latent or "cifar10", settings, hardware)
     if model.takes_prompts:
         hardware = Hardware.choose(settings.device, settings.precision, large=True)
     check_options(settings, model)
     settings = with_defaults(settings, model, hardware)
+    weaker_model = _weaker_model(settings, model, hardware)
     own_classes = _own_classes(settings, model)
     if settings.strength == 0 and (own_classes or not settings.classes):
         settings = replace(settings, prototypes=None)
@@ -94,7 +93,22 @@ def make_plan(settings: Settings, progress: Progress = silent) -> Plan:
     settings = replace(
         settings, classes=("all" if classes.match("all") is None else EVERY_CLASS,) if everything else tuple(names)
     )
-    return Plan(settings, model, hardware, classes.names if labels else (), labels, guidance)
+    return Plan(settings, model, hardware, classes.names if labels else (), labels, guidance, weaker_model)
+
+
+def _card_of(source: Any, settings: Settings, hardware: Hardware) -> ModelCard:
+    return find_model(source, settings.vae) if isinstance(source, str) else describe_own(source, hardware.device)
+
+
+def _weaker_model(settings: Settings, model: ModelCard, hardware: Hardware) -> ModelCard | None:
+    if settings.autoguidance is None:
+        return None
+    weaker = _card_of(settings.autoguidance, settings, hardware)
+    if weaker.takes_prompts or (weaker.latent, len(weaker.classes)) != (model.latent, len(model.classes)):
+        raise RepgError(
+            f"{weaker.name} is not a weaker version of {model.name}. Give one of the same kind, with the same classes."
+        )
+    return weaker
 
 
 def _own_classes(settings: Settings, model: ModelCard) -> ClassList | None:

@@ -13,9 +13,11 @@ from ..models import Model
 from ..models.schedules import sampling_sigmas
 from ..sampling.sampler import Nudge, State, sample_steps, seeded_noise
 from ..sampling.steps import plan_steps
+from ..settings.numbers import parse_range
+from ..system.errors import RepgError
 from ..system.hardware import upload
 from .classifier_setup import classifier_guidance
-from .denoisers import denoiser_for
+from .denoisers import denoiser_factory
 from .generator import Generator, Watch
 from .plan import Plan
 
@@ -27,11 +29,15 @@ class SamplerGenerator(Generator):
         self.schedule = sampling_sigmas(model.sigmas, settings.steps, settings.spacing, size_scale(*model.shape[1:]))
         self.sigmas, self.steps = self.schedule[:-1], plan_steps(self.schedule, settings.sampler)
         self.batch_size = plan.hardware.batch_size(model.pixels)
-        self.denoise = denoiser_for(plan, model)
+        self.new_denoiser = denoiser_factory(plan, model)
         self.classifier = classifier_guidance(plan, model) if settings.classifier_methods else None
         super().__init__(plan, model.vae)
 
     def check(self) -> None:
+        if interval := self.plan.settings.cfg_interval:
+            low, high = parse_range(interval)
+            if not any(low <= sigma <= high for sigma in self.sigmas):
+                raise RepgError(f"No sampling step starts in --cfg-interval {interval}. Widen it, or use more steps.")
         if self.guide:  # a first call plans the steps, and pure noise is never guided
             x = torch.zeros(1, *self.model.shape)
             self.guide.begin([0], self.schedule)(x, x, torch.inf, Posterior(0.0))
@@ -47,7 +53,8 @@ class SamplerGenerator(Generator):
             self.trajectory = self.guide.begin(seeds, self.schedule, multistep=multistep)
             nudges.append(partial(_representative_nudge, self.trajectory))
         noise, condition = seeded_noise(seeds, self.model.shape, device), labels if plan.model.classes else None
-        for x0, x in sample_steps(self.denoise, self.steps, noise, condition, nudges, plan.settings.variance):  # noqa: B007
+        drawn = sample_steps(self.new_denoiser(), self.steps, noise, condition, nudges, plan.settings.variance)
+        for x0, x in drawn:  # noqa: B007
             watch(x0, len(self.steps))
         if self.trajectory:
             self.trajectory.finish()

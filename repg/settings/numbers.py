@@ -22,6 +22,11 @@ def range_text(value: Any) -> str:
     return "{}-{}".format(*parse_range(value))
 
 
+def optional_range_text(value: Any) -> str | None:
+    """ "none" lets --vary and --from take a range away."""
+    return None if isinstance(value, str) and value == "none" else range_text(value)
+
+
 def parse_weights(value: Any) -> list[float]:
     """ "2,1,1" or [2, 1, 1]."""
     try:

@@ -7,6 +7,7 @@ from typing import Any
 from ..system.errors import RepgError
 from ..system.files import StrPath
 from .guidance import Guidance
+from .numbers import optional_range_text
 from .options import option
 from .replay import stored_options
 from .seeds import seeds_text
@@ -59,6 +60,16 @@ class Settings(Guidance):
     )
     cfg: float | None = option(float, "The classifier-free guidance scale; 1 is none.", least=0)
     cfg_channels: int | None = option(int, "Apply CFG to only this many channels; DiT's scores use 3.", least=1)
+    cfg_interval: str | None = option(
+        str, "The noise levels to apply CFG at, as LOW-HIGH. Default: all.", parse=optional_range_text
+    )
+    autoguidance: Any = option(
+        str, "A weaker model for --cfg to move away from, in place of the null class.", names=(*MODEL_NAMES, "none")
+    )
+    apg: bool | None = option(bool, "Use adaptive projected guidance, at the scale of --cfg.")
+    apg_eta: float | None = option(float, "The share that APG keeps of the update along x0. Default: 0.", most=1)
+    apg_norm: float | None = option(float, "The largest norm of APG's update. Default: 0, no limit.")
+    apg_momentum: float | None = option(float, "APG's momentum. Default: -0.5.", least=-1, most=1)
 
     classifier_guidance: str | None = option(str, "A baseline: adm-g, eds, pxp or prog, or several joined by +.")
     classifier: str | None = option(str, "The noisy classifier's file. Default: OpenAI's.", names=())

@@ -30,7 +30,7 @@ from timing import Cost, measure
 
 import repg
 from repg.models import Vae
-from repg.models.discrete import DiscreteDenoiser
+from repg.models.networks import DiscreteDenoiser
 from repg.models.pipeline_placement import place_pipeline
 from repg.models.schedules import linear_schedule, sigmas_of
 from repg.runs.plan import make_plan

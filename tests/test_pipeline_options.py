@@ -134,6 +134,32 @@ def test_weights_that_do_not_fit_are_offloaded(tiny, cli, monkeypatch, offload):
     assert np.abs(pixels(repg.Run("tight")) - pixels(repg.Run("roomy"))).max() <= 1
 
 
+@pytest.mark.slow
+def test_an_edm_pipeline_keeps_to_edm_schedulers(tiny, cli):
+    pipeline = tiny_pipelines.make("sdxl")
+    pipeline.scheduler = diffusers.EDMDPMSolverMultistepScheduler()
+    pipeline.save_pretrained("edm")
+    flags = [
+        "sample",
+        *tiny.sample_flags[2:],
+        "--latent",
+        "edm",
+        "--prompt",
+        "a",
+        "--resolution",
+        "16x16",
+        "--seeds",
+        0,
+    ]
+    samplers = ["euler", "dpmpp-2m", "dpmpp-2m-sde"]
+    for sampler in samplers:
+        cli(*flags, "--sampler", sampler, "-o", sampler)
+    cli(*flags, "-o", "own")
+    *named, own = (pixels(repg.Run(name)).tobytes() for name in [*samplers, "own"])
+    assert [images == own for images in named] == [False, True, False]
+    assert "an EDM pipeline" in cli(*flags, "--sampler", "ddim", "-o", "run", fails=True).err
+
+
 def test_a_vae_that_overflows_float16_decodes_in_float32(cli):
     pipeline = tiny_pipelines.make("sd15")
     pipeline.vae.post_quant_conv.weight.data *= 3e4
@@ -162,7 +188,7 @@ def test_a_vae_that_overflows_float16_decodes_in_float32(cli):
         ("--prompt a --steps 1001 --sampler ddim", "refuses these settings"),
         ("--prompt a --strength 0.2 --window 900-1000", "lies in the window"),
         ("--prompt a --offload model --device cpu", "is for a GPU"),
-        ("--latent dit --sampler euler", "is for pipelines"),
+        ("--latent dit --sampler unipc", "is for pipelines"),
         ("--latent dit --lora sd15-0.safetensors", "--lora does not apply"),
     ],
 )

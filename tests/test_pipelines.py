@@ -77,6 +77,23 @@ def test_the_guide_sees_x0_and_the_scheduler_gets_the_shifted_one(tiny, monkeypa
     assert (x - (truth + 0.25)).abs().mean() < 0.03
 
 
+@pytest.mark.parametrize(
+    ("scheduler", "prediction"), [("EDMEuler", "v_prediction"), ("EDMDPMSolverMultistep", "epsilon")]
+)
+def test_an_edm_pipeline_is_read_as_its_scheduler_reads_it(tiny, monkeypatch, scheduler, prediction):
+    pipeline, seen, own = tiny_pipelines.make("sdxl"), [], []
+    pipeline.scheduler = scheduler = getattr(diffusers, f"{scheduler}Scheduler")(prediction_type=prediction)
+    precondition = scheduler.precondition_outputs
+    monkeypatch.setattr(scheduler, "precondition_outputs", lambda *call: own.append(precondition(*call)) or own[-1])
+    monkeypatch.setattr(Eq10, "shift", lambda self, call: seen.append(call) or torch.full_like(call.x0, 0.25))
+    with repg.guided(pipeline, tiny.bank, rule="eq10", encoder_weights=tiny.weights):
+        draw(pipeline, seeds=[0])
+    assert [call.sigma for call in seen] == pytest.approx(scheduler.sigmas[:-1].tolist(), rel=1e-4)
+    assert torch.allclose(seen[0].x0 + 0.25, own[0], atol=1e-4) and torch.allclose(
+        seen[-1].x0 + 0.25, own[-1], atol=1e-4
+    )
+
+
 def test_flux_patches_are_unpacked_as_its_pipeline_does(tiny, monkeypatch):
     pipeline = tiny_pipelines.make("flux")
     ramp = torch.arange(16 * 8 * 12.0).reshape(1, 16, 8, 12) / 1000
@@ -94,8 +111,8 @@ def test_what_cannot_be_guided_is_refused(tiny):
     ):
         pass
     with pytest.raises(repg.RepgError, match="scheduler was replaced"), repg.guided(pipeline, tiny.bank, **options):
-        pipeline.scheduler = diffusers.EDMEulerScheduler()
-    with pytest.raises(repg.RepgError, match="EDMEulerScheduler"), repg.guided(pipeline, tiny.bank, **options):
+        pipeline.scheduler = diffusers.ScoreSdeVeScheduler()
+    with pytest.raises(repg.RepgError, match="ScoreSdeVeScheduler"), repg.guided(pipeline, tiny.bank, **options):
         pass
 
 

@@ -9,8 +9,8 @@ from einops import rearrange
 
 from ..system.hardware import Hardware
 from ..system.weights import StateDict, load_strictly, renamed
-from .discrete import DiscreteDenoiser
 from .model import Model
+from .networks import DiscreteDenoiser
 from .schedules import cosine_schedule, linear_schedule, sigmas_of
 
 

@@ -15,9 +15,10 @@ from ..system.hardware import Hardware
 from ..system.weights import download
 from . import diffusers_models, original_files, pipeline_files
 from .adm_classifier import NoisyClassifier
-from .model import Model, ModelCard
+from .model import Model, ModelCard, Process
 
 _OPENAI = "https://openaipublic.blob.core.windows.net/diffusion"
+_DROPBOX = "https://www.dl.dropboxusercontent.com/scl/fi"
 _ADM_SIZES = (64, 128, 256, 512)
 _FILE_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors")  # a mistyped path is not sent to the hub
 
@@ -27,6 +28,8 @@ RELEASED_FILES = {
     "adm-256-uncond": f"{_OPENAI}/jul-2021/256x256_diffusion_uncond.pt",
     "iddpm-64": f"{_OPENAI}/march-2021/imagenet64_cond_270M_250K.pt",
     **{f"dit-xl-{n}": f"https://dl.fbaipublicfiles.com/DiT/models/DiT-XL-2-{n}x{n}.pt" for n in (256, 512)},
+    "sit-xl-256": f"{_DROPBOX}/as9oeomcbub47de5g4be0/SiT-XL-2-256.pt?rlkey=uxzxmpicu46coq3msb17b9ofa&dl=0",
+    "repa-xl-256": f"{_DROPBOX}/cxedbs4da5ugjq5wg3zrg/last.pt?rlkey=8otgrdkno0nd89po3dpwngwcc&st=apcc645o&dl=0",
 }
 
 
@@ -46,8 +49,8 @@ def describe_own(model: object, device: torch.device) -> ModelCard:
     facts = model.name, model.fingerprint(device), model.vae is not None, classes, lambda hardware: model
     card = ModelCard(*facts, bank=_bank_for(classes), image_size=size, has_null_label=model.null_label is not None)
     if known := model.card:
-        return replace(card, bank=known.bank, steps=known.steps, solver_steps=known.solver_steps, cfg=known.cfg)
-    return card
+        card = replace(card, bank=known.bank, steps=known.steps, solver_steps=known.solver_steps, cfg=known.cfg)
+    return replace(card, process="flow" if model.flow_shift else known.process if known else card.process)
 
 
 def find_model(source: str, vae: str | None = None) -> ModelCard:
@@ -73,18 +76,29 @@ def _bank_for(classes: tuple[str, ...]) -> str | None:
 
 
 def _catalogued(name: str, vae: str | None) -> ModelCard:
+    family = name.partition("-")[0]
+
     def load(hardware: Hardware) -> Model:
         if name in HUB_MODELS:
             return diffusers_models.describe(HUB_MODELS[name], vae).load(hardware)
-        return original_files.load(download(RELEASED_FILES[name]), vae, hardware)
+        return original_files.load(download(RELEASED_FILES[name]), family, vae, hardware)
 
     if name == "cifar10":
         return ModelCard(name, name, False, (), load, bank="cifar10", steps=25, solver_steps=15, image_size=(32, 32))
-    is_dit = name.startswith("dit")
+    process: Process = "flow" if family in ("sit", "repa") else "ddpm"
+    latent = family == "dit" or process == "flow"
     classes = () if name.endswith("uncond") else imagenet_classes()
     side = next(map(int, re.findall(r"\d+", name)), 256)
     return ModelCard(
-        name, name, is_dit, classes, load, bank="imagenet", cfg=1.5 if is_dit else 1, image_size=(side, side)
+        name,
+        name,
+        latent,
+        classes,
+        load,
+        bank="imagenet",
+        cfg=1.5 if latent else 1,
+        image_size=(side, side),
+        process=process,
     )
 
 

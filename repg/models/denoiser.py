@@ -1,5 +1,6 @@
 """What every diffusion model looks like to a sampler. Throughout, x = x0 + sigma * noise."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -24,9 +25,10 @@ def x0_weights(predicts: str, signal: float, noise: float) -> tuple[float, float
     return {"v_prediction": (signal, -noise), "flow_prediction": (1.0, -noise), "sample": (0.0, 1.0)}[predicts]
 
 
-def predicted_x0(predicts: str, fed: Tensor, output: Tensor, signal: float, noise: float) -> Tensor:
-    from_input, from_output = x0_weights(predicts, signal, noise)
-    return from_input * fed + from_output * output
+def edm_x0_weights(predicts: str, sigma: float, sigma_data: float) -> tuple[float, float]:
+    """(a, b) such that x0 = a * x + b * output: EDM's c_skip and c_out, whose sign diffusers turns for v."""
+    spread = math.hypot(sigma, sigma_data)
+    return (sigma_data / spread) ** 2, (-1 if predicts == "v_prediction" else 1) * sigma * sigma_data / spread
 
 
 def clip(x0: Tensor) -> Tensor:

@@ -3,18 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ..labels.classes import imagenet_classes, numbered
 from ..system.errors import RepgError
 from ..system.files import path_hash
 from ..system.hardware import Hardware
 from . import pipeline_files
 from .diffusers_files import load_network, read_config
-from .discrete import DiscreteDenoiser
+from .diffusers_schedulers import model_for, process_of
 from .dit import restore_original_behaviour
 from .model import Model, ModelCard
-from .schedules import sigmas_of
 from .vae import Vae
 
 
@@ -34,6 +31,9 @@ def describe(source: str, vae: str | None) -> ModelCard:
     # The oldest repositories keep every part in their top folder.
     found, config = read_config(source, f"{'transformer' if is_dit else 'unet'}/config.json", "config.json")
     _, scheduler = read_config(source, "scheduler/scheduler_config.json", "scheduler_config.json")
+    process = process_of(scheduler.get("_class_name", ""), scheduler)
+    if is_dit:  # latents do not lie in [-1, 1]
+        scheduler["clip_sample"] = False
     subfolder = found.rpartition("/")[0] or None
     count = config.get("num_embeds_ada_norm" if is_dit else "num_class_embeds") or 0
     size = config.get("sample_size") or 32
@@ -46,9 +46,7 @@ def describe(source: str, vae: str | None) -> ModelCard:
 
     def load(hardware: Hardware) -> Model:
         network = load_network("DiTTransformer2DModel" if is_dit else "UNet2DModel", source, subfolder)
-        sigmas, predicts, clips = _read_scheduler(scheduler, source)
-        denoiser = DiscreteDenoiser(network, hardware, sigmas, predicts, clips and not is_dit)
-        model = Model(denoiser, (network.config.in_channels, height, width), sigmas=sigmas)
+        model = model_for(network, (network.config.in_channels, height, width), process, scheduler, hardware)
         if is_dit:
             restore_original_behaviour(network)
             model.vae = Vae.load(vae_source, vae_folder[:-1] or None, hardware)
@@ -56,7 +54,9 @@ def describe(source: str, vae: str | None) -> ModelCard:
         return model
 
     classes, image_size = class_names(index.get("id2label") or {}, count), (width * factor, height * factor)
-    return ModelCard(name, identity, is_dit, classes, load, cfg=1.5 if is_dit else 1, image_size=image_size)
+    return ModelCard(
+        name, identity, is_dit, classes, load, cfg=1.5 if is_dit else 1, image_size=image_size, process=process
+    )
 
 
 def class_names(labels: dict[Any, str], count: int) -> tuple[str, ...]:
@@ -66,13 +66,3 @@ def class_names(labels: dict[Any, str], count: int) -> tuple[str, ...]:
     if count == 1000 and names[0].startswith("tench" if labels else "0"):
         return imagenet_classes()
     return names
-
-
-def _read_scheduler(config: dict[str, Any], source: str) -> tuple[np.ndarray, str, bool]:
-    from diffusers import DDPMScheduler
-
-    if "beta_schedule" not in config:
-        raise RepgError(f"{source} was not trained on a DDPM schedule. Guide it through repg.guided() in Python.")
-    scheduler: Any = DDPMScheduler.from_config(config)
-    abar = np.cumprod(1 - scheduler.betas.double().numpy()).clip(min=2**-32)  # zero-SNR schedules end at 0
-    return sigmas_of(abar), scheduler.config.prediction_type, scheduler.config.clip_sample

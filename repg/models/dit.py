@@ -8,8 +8,8 @@ import torch
 from ..system.errors import RepgError, explained
 from ..system.hardware import Hardware
 from ..system.weights import StateDict, load_strictly, renamed
-from .discrete import DiscreteDenoiser
 from .model import Model
+from .networks import DiscreteDenoiser, NetworkDenoiser
 from .schedules import linear_schedule, sigmas_of
 from .vae import Vae
 
@@ -31,17 +31,18 @@ LABEL_TABLE = "y_embedder.embedding_table.weight"
 
 
 def load_dit(weights: StateDict, heads: int | None, vae: str, hardware: Hardware) -> Model:
-    network = build_dit(weights, heads)
-    config = network.config
-    shape = (config.in_channels, config.sample_size, config.sample_size)
     sigmas = sigmas_of(linear_schedule(1000))
-    return Model(
-        DiscreteDenoiser(network, hardware, sigmas),
-        shape,
-        vae=Vae.load(vae, None, hardware),
-        null_label=config.num_embeds_ada_norm,
-        sigmas=sigmas,
+    return with_vae(DiscreteDenoiser(build_dit(weights, heads), hardware, sigmas), vae, sigmas=sigmas)
+
+
+def with_vae(denoiser: NetworkDenoiser, vae: str, **levels: Any) -> Model:
+    """The model around a denoiser whose network `build_dit` made."""
+    config: Any = denoiser.network.config
+    shape, decoder = (
+        (config.in_channels, config.sample_size, config.sample_size),
+        Vae.load(vae, None, denoiser.hardware),
     )
+    return Model(denoiser, shape, vae=decoder, null_label=config.num_embeds_ada_norm, **levels)
 
 
 def build_dit(weights: StateDict, heads: int | None = None) -> Any:

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -18,6 +18,9 @@ from ..system.hardware import Hardware
 from .denoiser import Prediction
 from .schedules import sigma_table
 from .vae import as_vae
+
+Process = Literal["ddpm", "flow", "edm"]
+"""How a model was noised in training."""
 
 
 @dataclass(eq=False)
@@ -32,10 +35,13 @@ class Model:
     sigmas: Any = field(default=(0.002, 80.0), repr=False)  # the least and the most, or every level, rising
     name: str = ""
     card: "ModelCard | None" = field(default=None, repr=False)  # of a model that repg loaded, for its defaults
+    flow_shift: float | None = None  # set for a flow model, whose samplers step in its time: 1 is no shift
 
     def __post_init__(self) -> None:
         if not callable(self.denoiser) or np.shape(self.shape) != (3,):
             raise RepgError("A Model takes a function of (x, sigma, labels), and x's (channels, height, width).")
+        if self.flow_shift is not None and not 0 < self.flow_shift < np.inf:
+            raise RepgError(f"A Model's flow_shift cannot be {self.flow_shift}. Give a number above 0; 1 is no shift.")
         self.shape, self.classes = tuple(self.shape), tuple(map(str, self.classes))
         self.sigmas, self.vae = sigma_table(self.sigmas), as_vae(self.vae)
         self.name = self.name or getattr(self.denoiser, "__name__", type(self.denoiser).__name__)
@@ -79,6 +85,7 @@ class Model:
         levels = np.geomspace(self.sigmas[0], self.sigmas[-1], 12).tolist()
         answers = [self(noise * (1 + sigma), sigma, labels) for sigma in levels]
         answers += [self.vae.decode(noise)] if self.vae else []
+        levels += [self.flow_shift] if self.flow_shift else []
         return digest([hashlib.sha256(answer.cpu().numpy().tobytes()).hexdigest() for answer in answers], levels)
 
 
@@ -98,6 +105,7 @@ class ModelCard:
     image_size: tuple[int, int] | None = None  # (width, height)
     cfg: float | None = 1
     has_null_label: bool = False
+    process: Process = "ddpm"
 
     @property
     def draws_small_images(self) -> bool:

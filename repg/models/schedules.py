@@ -9,6 +9,12 @@ from ..system.errors import RepgError
 _KARRAS_RANGE, _KARRAS_RHO = (0.03, 40.0), 5  # at 32 cells a side; beyond these levels, steps are wasted
 
 
+_FLOW_TIMESTEPS = 1000
+# A flow starts at t = 1, where sigma is infinite. At this level t is within a millionth of that, and x is finite.
+_PURE_NOISE = 1e6
+_SDE_LAST_TIME = 0.04
+
+
 def linear_schedule(length: int) -> np.ndarray:
     return np.cumprod(1 - np.linspace(1e-4, 0.02, length) * (1000 / length))
 
@@ -21,6 +27,23 @@ def cosine_schedule(length: int) -> np.ndarray:
 
 def sigmas_of(alphas_cumprod: np.ndarray) -> np.ndarray:
     return np.sqrt((1 - alphas_cumprod) / alphas_cumprod)
+
+
+def flow_time(sigma: float) -> float:
+    """t in (1 - t) * x0 + t * noise."""
+    return sigma / (1 + sigma)
+
+
+def flow_table(shift: float) -> np.ndarray:
+    """A flow model's rising levels, short of the infinite one. Shifting time (Esser et al., 2024) scales sigma."""
+    times = np.arange(1, _FLOW_TIMESTEPS) / _FLOW_TIMESTEPS
+    return shift * times / (1 - times)
+
+
+def flow_sigmas(steps: int, shift: float, sde: bool) -> list[float]:
+    """Even steps in time from pure noise, and then 0. SiT's SDE has a last step of fixed length, and no shift."""
+    times = np.linspace(1, _SDE_LAST_TIME if sde else 1 / steps, steps)[1:]
+    return [_PURE_NOISE, *((1 if sde else shift) * times / (1 - times)).tolist(), 0.0]
 
 
 def sigma_table(levels: Any) -> np.ndarray:

@@ -26,7 +26,10 @@ def check_options(settings: Settings, model: ModelCard) -> None:
         raise RepgError(f"{model.name} is a {kind} model. Give it with --{kind}.")
     if not model.takes_prompts and settings.sampler in PIPELINE_SAMPLERS:
         raise RepgError(f"--sampler {settings.sampler} is for pipelines. Use one of: {', '.join(SAMPLERS)}.")
+    if settings.sampler == "euler-maruyama" and model.process != "flow":
+        raise RepgError("--sampler euler-maruyama is for flow models that take no prompt, such as SiT. Use another.")
     unusable = [
+        *(() if model.process == "ddpm" else ("classifier_guidance",)),  # its classifier is told a DDPM timestep
         *(SAMPLER_OPTIONS if model.takes_prompts else PIPELINE_OPTIONS),
         *(("classifier_guidance", "unconditional") if model.latent else ("vae", "decoder", "cfg_channels")),
     ]
@@ -104,7 +107,8 @@ def _sampler_defaults(settings: Settings, model: ModelCard) -> dict[str, Any]:
     if needed and settings.strength != 0 and settings.sampler not in (None, needed):
         raise RepgError(f"This rule is defined for ancestral sampling only. Use --sampler {needed}, or another --rule.")
     as_in_the_papers = settings.classifier_guidance is not None or settings.variance
-    sampler = settings.sampler or needed or ("ddpm" if as_in_the_papers else "dpmpp-2m")
+    usual = "euler" if model.process == "flow" else "dpmpp-2m"
+    sampler = settings.sampler or needed or ("ddpm" if as_in_the_papers else usual)
     is_solver = sampler.startswith("dpmpp")
     return {
         "sampler": sampler,

@@ -10,10 +10,11 @@ from ..guidance import Trajectory
 from ..guidance.rules import Posterior
 from ..guidance.schedule import size_scale
 from ..models import Model
-from ..models.schedules import sampling_sigmas
+from ..models.schedules import flow_sigmas, sampling_sigmas
 from ..sampling.sampler import Nudge, State, sample_steps, seeded_noise
 from ..sampling.steps import plan_steps
 from ..settings.numbers import parse_range
+from ..settings.run import Settings
 from ..system.errors import RepgError
 from ..system.hardware import upload
 from .classifier_setup import classifier_guidance
@@ -25,9 +26,12 @@ from .plan import Plan
 class SamplerGenerator(Generator):
     def __init__(self, plan: Plan, model: Model) -> None:
         settings, self.model = plan.settings, model
-        assert settings.steps and settings.sampler and settings.spacing
-        self.schedule = sampling_sigmas(model.sigmas, settings.steps, settings.spacing, size_scale(*model.shape[1:]))
-        self.sigmas, self.steps = self.schedule[:-1], plan_steps(self.schedule, settings.sampler)
+        assert settings.sampler
+        self.schedule = _schedule(settings, model)
+        self.sigmas, self.steps = (
+            self.schedule[:-1],
+            plan_steps(self.schedule, settings.sampler, bool(model.flow_shift)),
+        )
         self.batch_size = plan.hardware.batch_size(model.pixels)
         self.new_denoiser = denoiser_factory(plan, model)
         self.classifier = classifier_guidance(plan, model) if settings.classifier_methods else None
@@ -60,6 +64,13 @@ class SamplerGenerator(Generator):
             self.trajectory.finish()
         with torch.no_grad():
             return self.vae.decode(x) if self.vae else x
+
+
+def _schedule(settings: Settings, model: Model) -> list[float]:
+    assert settings.steps and settings.spacing
+    if model.flow_shift and settings.spacing == "even":
+        return flow_sigmas(settings.steps, model.flow_shift, sde=settings.sampler == "euler-maruyama")
+    return sampling_sigmas(model.sigmas, settings.steps, settings.spacing, size_scale(*model.shape[1:]))
 
 
 def _representative_nudge(guided: Trajectory, state: State) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..guidance import Guide, Trajectory
 from ..guidance.host_seeds import hand_on, seeds_from
-from ..models.denoiser import clip, predicted_x0, x0_weights
+from ..models.denoiser import clip
 from ..models.diffusers_models import class_names
 from ..system.errors import RepgError
 from .scheduler_levels import SchedulerLevels
@@ -99,8 +99,8 @@ class PipelineHook:
         return result
 
     def _guided_output(self, fed: Tensor, output: Tensor, timestep: float) -> Tensor:
-        predicts, (signal, noise) = self.levels.predicts, self.levels.mixture(timestep)
-        x0 = predicted_x0(predicts, fed, output, signal, noise) if signal or predicts != "epsilon" else fed
+        (signal, _), (from_input, from_output) = self.levels.mixture(timestep), self.levels.x0_weights(timestep)
+        x0 = from_input * fed + from_output * output
         seen = clip(x0) if self.scheduler.config.get("clip_sample") else x0
         guided = seen
         if self.guide:
@@ -109,7 +109,7 @@ class PipelineHook:
         if self.watch:
             self._steps = self._steps or len(self.levels.timesteps_from(timestep))
             self.watch(seen, self._steps)
-        return output if guided is seen else output + (guided - x0) / x0_weights(predicts, signal, noise)[1]
+        return output if guided is seen else output + (guided - x0) / from_output
 
     def _begin(self, guide: Guide, start: Tensor, timestep: float) -> Trajectory:
         """Classes are dealt in turn: to the prompts if there are several, and otherwise to the images of all calls."""

@@ -40,18 +40,26 @@ def sample_steps(
     variance: str | None = None,
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield (the denoiser's x0, the next x) at each step. `variance` is small, large, or None if learned."""
-    x, before = draw_noise() * (1 + steps[0].sigma ** 2) ** 0.5, None
-    for step in steps:
+
+    def evaluate(x: Tensor, step: Step) -> tuple[State, Tensor]:
+        """The state, and its nudged x0."""
         with torch.no_grad():
             prediction = denoise(x, step.sigma, labels)
         learned = prediction.variance_mix if variance is None else None
         step_variance = step.variance(float(variance == "large") if learned is None else learned)
         noise = step_variance**0.5 * draw_noise() if step.adds_noise else torch.zeros_like(x)
         state = State(step, x, prediction, step_variance, noise)
-        x0 = prediction.x0 + sum(nudge(state) for nudge in nudges)
+        return state, prediction.x0 + sum(nudge(state) for nudge in nudges)
+
+    x, before = draw_noise() * (1 + steps[0].sigma ** 2) ** 0.5, None
+    for place, step in enumerate(steps):
+        state, x0 = evaluate(x, step)
         ahead, before = x0 if before is None else x0 + step.extrapolation * (x0 - before), x0
-        x = torch.lerp(ahead, x, step.kept) + noise
-        yield prediction.x0, x
+        x = torch.lerp(ahead, x, step.kept) + state.noise
+        if step.correction:
+            _, x0_at_end = evaluate(x, steps[place + 1])
+            x = x + step.correction * (x0_at_end - x0)
+        yield state.prediction.x0, x
 
 
 def seeded_noise(seeds: Sequence[int], shape: Sequence[int], device: torch.device) -> Callable[[], Tensor]:

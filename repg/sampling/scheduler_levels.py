@@ -6,28 +6,33 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ..system.errors import RepgError
+from ..models.denoiser import edm_x0_weights, x0_weights
+from ..models.diffusers_schedulers import process_of
 
 
 class SchedulerLevels:
     def __init__(self, scheduler: Any) -> None:
         self.scheduler = scheduler
-        flows = "FlowMatch" in type(scheduler).__name__
-        self.predicts = "flow_prediction" if flows else scheduler.config.get("prediction_type", "epsilon")
-        if self.predicts != "flow_prediction" and not hasattr(scheduler, "alphas_cumprod"):
-            raise RepgError(f"repg cannot read the noise levels of {type(scheduler).__name__}. Use another scheduler.")
+        self.process = process_of(type(scheduler).__name__, scheduler.config)
+        self.predicts = (
+            "flow_prediction" if self.process == "flow" else scheduler.config.get("prediction_type", "epsilon")
+        )
 
     @property
     def multistep(self) -> bool:
         """Whether it extrapolates x0 from earlier steps. Those that extrapolate the noise take no shift back."""
         config = self.scheduler.config
-        remembers = type(self.scheduler).__name__.startswith(("DPMSolverMultistep", "UniPC", "SASolver"))
+        remembers = type(self.scheduler).__name__.startswith(
+            ("DPMSolverMultistep", "EDMDPMSolver", "UniPC", "SASolver")
+        )
         of_x0 = config.get("predict_x0", config.get("algorithm_type") != "dpmsolver")
         return bool(remembers and of_x0 and config.get("solver_order", config.get("predictor_order")) > 1)
 
     def mixture(self, timestep: float) -> tuple[float, float]:
-        """(signal, noise) such that the model's input is signal * x0 + noise * epsilon."""
-        if self.predicts == "flow_prediction":
+        """(signal, noise) such that `model_input` is signal * x0 + noise * epsilon."""
+        if self.process == "edm":
+            return 1.0, math.exp(4 * timestep)
+        if self.process == "flow":
             time = min(timestep / self.scheduler.config.num_train_timesteps, 1)
             return 1 - time, time
         table = self.scheduler.alphas_cumprod
@@ -38,9 +43,18 @@ class SchedulerLevels:
         signal, noise = self.mixture(timestep)
         return noise / signal if signal else math.inf
 
+    def x0_weights(self, timestep: float) -> tuple[float, float]:
+        """(a, b) such that x0 = a * `model_input` + b * the model's output."""
+        signal, noise = self.mixture(timestep)
+        if self.process == "edm":
+            return edm_x0_weights(self.predicts, noise, self.scheduler.config.sigma_data)
+        if self.predicts == "epsilon" and not signal:  # the noise says nothing of x0
+            return 1.0, 0.0
+        return x0_weights(self.predicts, signal, noise)
+
     def model_input(self, x: Tensor, timestep: Any) -> Tensor:
-        """Euler-type schedulers keep x at another scale."""
-        return x if self.predicts == "flow_prediction" else self.scheduler.scale_model_input(x, timestep)
+        """Euler-type schedulers keep x at another scale. EDM's formulas take x before it is scaled."""
+        return self.scheduler.scale_model_input(x, timestep) if self.process == "ddpm" else x
 
     def timesteps_from(self, first: float) -> list[float]:
         return [timestep for timestep in self.scheduler.timesteps.tolist() if timestep <= first]
@@ -50,6 +64,7 @@ class SchedulerLevels:
         timesteps = self.timesteps_from(first)
         if self.scheduler.order == 2:  # every other call is inside a step, and some of those at a level of their own
             timesteps = timesteps[::2]
-        cutoff = round(self.scheduler.config.num_train_timesteps * (1 - (denoising_end or 1)))
+        length = self.scheduler.config.num_train_timesteps
+        cutoff = round(length * (1 - denoising_end)) if denoising_end else -math.inf  # EDM's timesteps pass 0
         later = [self.sigma(timestep) for timestep in timesteps if timestep < cutoff]
         return [*(self.sigma(timestep) for timestep in timesteps if timestep >= cutoff), later[0] if later else 0.0]

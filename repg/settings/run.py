@@ -13,12 +13,12 @@ from .replay import stored_options
 from .seeds import seeds_text
 
 CLASSIFIER_METHODS = ("adm-g", "eds", "pxp", "prog")
-SAMPLERS = ("dpmpp-2m", "dpmpp-2m-sde", "ddpm", "ddim")
-PIPELINE_SAMPLERS = ("euler", "euler-a", "heun", "unipc", "lcm")  # beside those, for text-to-image pipelines only
+SAMPLERS = ("dpmpp-2m", "dpmpp-2m-sde", "ddpm", "ddim", "euler", "heun", "euler-maruyama")
+PIPELINE_SAMPLERS = ("euler-a", "unipc", "lcm")  # beside those, for text-to-image pipelines only
 SPACINGS = ("karras", "even", "leading", "quadratic")
 MODEL_NAMES = (
     *("cifar10", "dit", "dit-512", "adm-64", "adm-128", "adm-256", "adm-512"),
-    *("adm-256-uncond", "iddpm-64", "dit-xl-256", "dit-xl-512"),
+    *("adm-256-uncond", "iddpm-64", "dit-xl-256", "dit-xl-512", "sit-xl-256", "repa-xl-256"),
 )
 
 
@@ -29,7 +29,7 @@ class Settings(Guidance):
     pixel: Any = option(
         str, "A pixel model: cifar10 (the default), adm-64, ..., a hub id, a folder or a file.", names=MODEL_NAMES
     )
-    latent: Any = option(str, "A latent model: dit, dit-xl-256, ..., a hub id, a folder or a file.", names=MODEL_NAMES)
+    latent: Any = option(str, "A latent model: dit, sit-xl-256, ..., a hub id, a folder or a file.", names=MODEL_NAMES)
     vae: str | None = option(str, "Another VAE for a latent model: a hub id or a folder.", names=())
     unconditional: str | None = option(
         str, "The second network, for CFG on a model that has no null class.", names=MODEL_NAMES
@@ -51,10 +51,11 @@ class Settings(Guidance):
     steps: int | None = option(int, "Sampling steps.", least=1, most=10_000)
     sampler: str | None = option(
         str,
-        "Default: dpmpp-2m; ddpm for the paper's methods; a pipeline's own. Those from euler on are for pipelines.",
+        "Default: dpmpp-2m; euler for a flow model; ddpm for the paper's methods; a pipeline's own. "
+        "euler-maruyama is for flow models, and those after it for pipelines.",
         choices=SAMPLERS + PIPELINE_SAMPLERS,
     )
-    spacing: str | None = option(str, "Of the noise levels. Default: karras; even for ddpm and ddim.", choices=SPACINGS)
+    spacing: str | None = option(str, "Of the noise levels. Default: karras for dpmpp; else even.", choices=SPACINGS)
     variance: str | None = option(
         str, "A fixed variance for ddpm. Default: learned, or else small.", choices=("small", "large")
     )

@@ -7,6 +7,8 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
 
 import torch
 from safetensors.torch import load_file
@@ -37,7 +39,7 @@ def downloading(what: str) -> Iterator[None]:
 
 
 def download_path(url: str) -> Path:
-    return cache_folder("downloads") / f"{digest(url)[:8]}-{url.rsplit('/', 1)[-1]}"
+    return cache_folder("downloads") / f"{digest(url)[:8]}-{urlsplit(url).path.rsplit('/', 1)[-1]}"
 
 
 def download(url: str, md5: str | None = None) -> Path:
@@ -75,18 +77,25 @@ def _file_hash(path: Path, algorithm: str) -> str:
 
 def read_checkpoint(path: StrPath) -> StateDict:
     """The weights in a safetensors or torch file. No code in the file can run."""
+    return read_with_arguments(path)[0]
+
+
+def read_with_arguments(path: StrPath) -> tuple[StateDict, dict[str, Any]]:
+    """The weights, and the arguments that DiT's, SiT's and REPA's training scripts store beside them."""
     path = Path(path)
     remedy = "It must be a whole file of plain weights: delete it and get it again."
     with explained(f"Could not read the checkpoint {path}", remedy):
         if path.suffix == ".safetensors":
-            return load_file(path)
+            return load_file(path), {}
         zipped = zipfile.is_zipfile(path)  # only this newer format can be memory-mapped
         if zipped:
             limits.check_archive(path)
-        with torch.serialization.safe_globals([argparse.Namespace]):  # DiT's training script stores its arguments
+        with torch.serialization.safe_globals([argparse.Namespace]):
             stored = torch.load(path, map_location="cpu", weights_only=True, mmap=zipped)
+        arguments = vars(stored["args"]) if isinstance(stored.get("args"), argparse.Namespace) else {}
         stored = next((stored[key] for key in ("ema", "state_dict", "model") if key in stored), stored)
-        return {key.removeprefix("module."): value for key, value in stored.items() if isinstance(value, Tensor)}
+        weights = {key.removeprefix("module."): value for key, value in stored.items() if isinstance(value, Tensor)}
+        return weights, arguments
 
 
 def load_strictly(network: nn.Module, weights: Mapping[str, Tensor], what: str) -> None:

@@ -6,7 +6,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 import tiny_pipelines
-from helpers import FIXTURES, picture
+from helpers import FIXTURES, GOLDEN, picture, tiny_vae
 
 import repg
 
@@ -25,6 +25,12 @@ def test_a_pipeline_with_its_controls(tiny, tmp_path, cli, family):
     flags = ["--latent", tmp_path / "model", "--prompt", "a", "--lora", lora, "--init", tmp_path / "init.png"]
     steer = ["--class", "red", "--aim", "steer", "--seeds", 0]
     assert "Guided" in cli("sample", *tiny.sample_flags[2:], *flags, *steer, "-o", tmp_path / "run").out
+
+
+def test_a_flow_checkpoint(tiny, tmp_path, cli):
+    tiny_vae().save_pretrained(tmp_path / "vae")
+    flags = ["--latent", GOLDEN / "repa.safetensors", "--vae", tmp_path / "vae", "--target", "red", "--apg"]
+    assert "Guided" in cli("sample", *tiny.sample_flags[2:], *flags, "-o", tmp_path / "run").out
 
 
 def test_sequential_offload(tiny):

@@ -30,6 +30,11 @@ def drawn(model, output, **changes):
     return pixels(repg.sample(repg.Settings(latent=model, **options), output))
 
 
+def publish_encoder(hub):
+    (folder := hub.root / timm.get_pretrained_cfg("test_vit").hf_hub_id).mkdir(parents=True)
+    save_file(timm.create_model("test_vit").state_dict(), folder / "model.safetensors")
+
+
 def weights_fetched(hub):
     return [request for request in hub.requests if request.startswith("GET") and request.endswith(".safetensors")]
 
@@ -76,8 +81,7 @@ def test_a_cached_pixel_model_and_encoder_need_no_hub(hub, tiny):
     for file in tiny.model.rglob("*.*"):  # the oldest layout, as google/ddpm-cifar10-32 has it
         (hub.root / "some/model").mkdir(parents=True, exist_ok=True)
         shutil.copy(file, hub.root / "some/model")
-    (folder := hub.root / timm.get_pretrained_cfg("test_vit").hf_hub_id).mkdir(parents=True)
-    save_file(timm.create_model("test_vit").state_dict(), folder / "model.safetensors")
+    publish_encoder(hub)
     specs = []
     for _ in range(2):
         hub.requests.clear()
@@ -100,6 +104,16 @@ def test_damaged_weights_are_refused_and_fetched_again(hub):
         drawn("some/model", "run")
     hub.damages = False
     assert np.array_equal(drawn("some/model", "run"), drawn(hub.root / "some/model", "plain"))
+
+
+def test_a_damaged_encoder_is_refused_and_fetched_again(hub):
+    publish_encoder(hub)
+    hub.damages = True
+    with pytest.raises(repg.RepgError, match="published hash"):
+        repg.load_encoder("timm:test_vit")
+    hub.damages = False
+    repg.load_encoder("timm:test_vit")
+    assert len(weights_fetched(hub)) == 2
 
 
 @pytest.mark.parametrize("algorithm", ["sha256", "md5"])

@@ -162,7 +162,7 @@ def test_eval_in_two_processes(tiny, tmp_path, random_inception, monkeypatch):
 @pytest.mark.slow
 def test_a_full_disk(tiny, tmp_path, cli):
     """Images fit, and the grid does not."""
-    command = ["sample", *tiny.sample_flags, "--seeds", "16-24", "--steps", 2, "-o", tmp_path]
+    command = ["sample", *tiny.sample_flags, "--seeds", "16-24", "--steps", 4, "-o", tmp_path]
     assert_disk_fills(*command)
     finished = images_in(tmp_path)
     assert len(finished) == 9 and not (tmp_path / "grid.png").exists() and not list(tmp_path.rglob("*.part"))
@@ -234,6 +234,7 @@ def test_the_npz_is_written_and_read_an_image_at_a_time(tiny, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on data memory")
+@pytest.mark.slow
 def test_input_past_a_limit_is_refused_in_little_memory(tmp_path):
     np.savez(tmp_path / "classes.npz", np.zeros((50_001, 1, 1, 3), np.uint8), np.arange(50_001))
     with h5py.File(tmp_path / "pixels.h5", "w") as file:

@@ -153,6 +153,7 @@ def test_full_size_classifier_loads(size):
     assert classifier(torch.zeros(1, 3, size, size, device="meta"), 0).shape == (1, 1000)
 
 
+@pytest.mark.slow
 def test_full_size_dit_loads_without_copies_of_its_embedder():
     network = dit.build_dit(manifest_weights("dit-xl-2-256", "cpu"))
     assert network.config.num_attention_heads == 16

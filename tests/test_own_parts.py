@@ -71,6 +71,8 @@ def test_an_encoder_module_and_a_loss(tiny, tmp_path):
         (lambda: repg.load_encoder(len), "not an encoder"),
         (lambda: repg.load_bank(None), "does not name a bank"),
         (lambda: repg.Settings(prompt=3), "cannot be"),
+        (lambda: repg.Settings(prompt=[["a", "b"]]), "list of texts"),
+        (lambda: repg.Model(gaussian, (3, 4, 4), flow_shift=0), "above 0"),
         (lambda: repg.Settings(seeds=[0.5]), "cannot be"),
         (lambda: repg.guided(gaussian, "cifar10").__enter__(), "not a diffusers pipeline"),
     ],

@@ -147,8 +147,8 @@ def begun(monkeypatch):
     """The class and the seed of each image that guidance begins on, if it has a class."""
     images, begin = [], Guide.begin
 
-    def noting(guide, *arguments):
-        targets = (trajectory := begin(guide, *arguments)).targets
+    def noting(guide, *arguments, **options):
+        targets = (trajectory := begin(guide, *arguments, **options)).targets
         if targets.prototypes is not None:
             labels = guide.bank.labels[targets.prototypes].tolist()
             images.extend(zip([guide.bank.classes[label] for label in labels], targets.seeds, strict=True))

@@ -208,6 +208,7 @@ def test_bank_classes_are_matched_to_the_models_by_name(tiny, tmp_path):
     assert np.array_equal(by_name, told) and not np.array_equal(by_name, by_place)
 
 
+@pytest.mark.slow
 def test_baselines_differ_and_combine_with_repg(tiny, tmp_path):
     np.savez(tmp_path / "similar.npz", np.eye(10) + 0.3)
     files = {"classifier": GOLDEN / "adm-classifier.safetensors", "class_similarity": tmp_path / "similar.npz"}

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ..system.errors import RepgError, explained
 from ..system.files import hub_cache
-from ..system.hub import cached_file
+from ..system.hub import cached_file, hashes_checked
 from ..system.weights import downloading, load_strictly, read_checkpoint
 from .encoder import Backbone
 from .timm_models import trained_weights_hash
@@ -24,7 +24,7 @@ def load(name: str, size: int | None, small_images: bool, file: str | None) -> B
         )
     repository = release.get("hf_hub", "").rpartition("/")[0]
     cached = repository and cached_file(repository, "open_clip_model.safetensors")  # open_clip would ask the hub first
-    with downloading(f"the open_clip model {architecture}/{tag}"):
+    with downloading(f"the open_clip model {architecture}/{tag}"), hashes_checked(repository):
         model = open_clip.create_model(
             architecture,
             pretrained=None if file else str(cached or tag),

@@ -8,7 +8,7 @@ from torch import nn
 
 from ..system.errors import RepgError, explained
 from ..system.files import hub_cache
-from ..system.hub import cached_file
+from ..system.hub import cached_file, hashes_checked
 from ..system.weights import downloading, load_strictly, read_checkpoint, weights_hash
 from .encoder import Backbone
 
@@ -28,7 +28,7 @@ def load(name: str, size: int | None, small_images: bool, file: str | None) -> B
     options: dict[str, Any] = {"img_size": size} if config.fixed_input_size and size != native else {}
     if config.hf_hub_id and (cached := cached_file(config.hf_hub_id, config.hf_hub_filename or "model.safetensors")):
         options["pretrained_cfg_overlay"] = {"file": str(cached), "custom_load": False}  # timm would ask the hub first
-    with downloading(f"the timm model {name}"):
+    with downloading(f"the timm model {name}"), hashes_checked(config.hf_hub_id):
         network = timm.create_model(name, pretrained=file is None, num_classes=0, cache_dir=hub_cache(), **options)
     if file:
         heads = [config.classifier] if isinstance(config.classifier, str) else config.classifier or []

@@ -15,7 +15,7 @@ def option(kind: type, text: str, default: Any = None, **details: Any) -> Any:
     """The `details`:
 
     choices, or least and most: what it may be.
-    many: it can be repeated.
+    many: it can be repeated. Numbers and paths become text, unless only_text is set.
     parse: turns text or a Python value into its one spelling.
     names: it may be a local file or a Python object, unless it is one of these names.
     identity=False: it does not tell runs apart, since it changes no image or only decides the bank or the labels.
@@ -52,14 +52,21 @@ def flag_named(name: str) -> str:
 
 def as_texts(value: Any) -> tuple[str, ...]:
     """None, one value or several, as a repeatable option holds them."""
+    return tuple(map(_as_text, _as_tuple(value)))
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
     several = isinstance(value, Iterable) and not isinstance(value, str)
-    return tuple(map(_as_text, value if several else [] if value is None else [value]))
+    return tuple(value if several else [] if value is None else [value])
 
 
 def _checked(setting: Field[Any], value: Any) -> Any:
     details, flag = setting.metadata, flag_named(setting.name)
     if details.get("many"):
-        return as_texts(value)
+        parts = _as_tuple(value)
+        if details.get("only_text") and not all(isinstance(part, str) for part in parts):
+            raise RepgError(f"{flag} cannot be {value!r}. Give text, or a list of texts.")
+        return as_texts(parts)
     if value is None:
         return setting.default
     if "parse" in details:

@@ -36,7 +36,11 @@ class Settings(Guidance):
     )
 
     prompt: tuple[str, ...] = option(
-        str, "The text for a text-to-image pipeline. Repeatable: seeds take them in turn.", (), many=True
+        str,
+        "The text for a text-to-image pipeline. Repeatable: seeds take them in turn.",
+        (),
+        many=True,
+        only_text=True,
     )
     prompts: str | None = option(str, "A file with a prompt on each line.", names=())
     negative_prompt: str | None = option(str, "The text that CFG moves away from.")

@@ -2,8 +2,8 @@
 
 import re
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -37,11 +37,19 @@ def cached_first(source: str, what: str, load: Callable[[bool], Loaded]) -> Load
             return load(True)
         with suppress(OSError, ValueError):  # how the libraries say that a file is not cached
             return load(True)
-        start = time.time() - 2  # file systems round their times down
-        try:
+        with hashes_checked(source):
             return load(False)
-        finally:
-            _check_weights(source, start)
+
+
+@contextmanager
+def hashes_checked(repository: str | None) -> Iterator[None]:
+    """Wrap a library call that may fetch weights from `repository`."""
+    start = time.time() - 2  # file systems round their times down
+    try:
+        yield
+    finally:
+        if repository:
+            _check_weights(repository, start)
 
 
 def file_names(source: str, offline: bool) -> list[str]:

@@ -98,6 +98,12 @@ def test_each_option_tells_runs_apart_unless_it_is_switched_off(tiny):
     assert identity(apg=True, apg_momentum=-0.5) == identity(apg=True)
 
 
+def test_rows_are_named_as_the_intervals_were_typed(tiny, tmp_path):
+    settings = tiny.settings(pixel=model_of(gaussian), strength=0, cfg=2)
+    names = [row.name for row in repg.compare(settings, ["cfg-interval=none,0.3-5"], tmp_path).rows]
+    assert names == ["unguided, cfg_interval=none", "unguided, cfg_interval=0.3-5"]
+
+
 @pytest.mark.slow
 def test_with_repg_in_a_comparison_and_again_from_a_record(tiny, tmp_path, cli, monkeypatch):
     monkeypatch.chdir(tmp_path)

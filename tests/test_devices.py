@@ -74,6 +74,14 @@ def test_no_tensor_of_a_latent_model_is_left_on_the_cpu(tiny, tmp_path, monkeypa
     sample_on_meta(tiny.settings(target="red", aim="steer", classes="0", **model), tmp_path / "run")
 
 
+@pytest.mark.slow
+def test_no_tensor_of_a_flow_or_of_apg_is_left_on_the_cpu(tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("REPG_CACHE", str(tmp_path / "cache"))
+    tiny_vae().save_pretrained(tmp_path / "vae")
+    model = {"pixel": None, "latent": GOLDEN / "repa.safetensors", "vae": tmp_path / "vae", "sampler": "heun"}
+    sample_on_meta(tiny.settings(target="red", classes="0", apg=True, apg_norm=5, **model), tmp_path / "run")
+
+
 def test_a_tensor_on_the_wrong_device_would_be_caught(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr("repg.runs.sampler_generator.upload", lambda values, device: values)
     settings = tiny.settings(pixel=GOLDEN / "adm-new.safetensors", strength=0)

@@ -156,8 +156,13 @@ def _unguided_name(settings: Settings, axes: Mapping[str, Sequence[Any]], identi
         except RepgError:  # the value suits only another row's model
             return True
 
+    def as_typed(option: str) -> object:
+        """So that this row spells the value as the guided rows do."""
+        own, texts = getattr(settings, option), [value for value in axes[option] if isinstance(value, str)]
+        return next((text for text in texts if getattr(_changed(settings, {option: text}), option) == own), own)
+
     identity, parts = identify(_unguided(settings)), ["unguided"]
     for option, values in axes.items():
         if any(changes_images(option, value) for value in values):
-            parts.append(f"{option}={value_names(option, [getattr(settings, option), *values])[0]}")
+            parts.append(f"{option}={value_names(option, [as_typed(option), *values])[0]}")
     return ", ".join(parts)

@@ -12,7 +12,7 @@ from ..guidance.schedule import size_scale
 from ..models import Model
 from ..models.schedules import flow_sigmas, sampling_sigmas
 from ..sampling.sampler import Nudge, State, sample_steps, seeded_noise
-from ..sampling.steps import plan_steps
+from ..sampling.steps import MULTISTEP, plan_steps
 from ..settings.numbers import parse_range
 from ..settings.run import Settings
 from ..system.errors import RepgError
@@ -53,8 +53,9 @@ class SamplerGenerator(Generator):
         if self.classifier and labels is not None:
             nudges.append(partial(self.classifier, labels))
         if self.guide:
-            multistep = any(step.extrapolation for step in self.steps)
-            self.trajectory = self.guide.begin(seeds, self.schedule, multistep=multistep)
+            self.trajectory = self.guide.begin(
+                seeds, self.schedule, multistep=MULTISTEP.get(str(plan.settings.sampler))
+            )
             nudges.append(partial(_representative_nudge, self.trajectory))
         noise, condition = seeded_noise(seeds, self.model.shape, device), labels if plan.model.classes else None
         drawn = sample_steps(self.new_denoiser(), self.steps, noise, condition, nudges, plan.settings.variance)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from ..guidance.schedule import Multistep
 from ..models.denoiser import edm_x0_weights, x0_weights
 from ..models.diffusers_schedulers import process_of
 
@@ -19,14 +20,15 @@ class SchedulerLevels:
         )
 
     @property
-    def multistep(self) -> bool:
-        """Whether it extrapolates x0 from earlier steps. Those that extrapolate the noise take no shift back."""
-        config = self.scheduler.config
-        remembers = type(self.scheduler).__name__.startswith(
-            ("DPMSolverMultistep", "EDMDPMSolver", "UniPC", "SASolver")
-        )
-        of_x0 = config.get("predict_x0", config.get("algorithm_type") != "dpmsolver")
-        return bool(remembers and of_x0 and config.get("solver_order", config.get("predictor_order")) > 1)
+    def multistep(self) -> Multistep:
+        """For those that extrapolate x0 from earlier steps. Those that extrapolate the noise take no shift back."""
+        config, name = self.scheduler.config, type(self.scheduler).__name__
+        remembers = name.startswith(("DPMSolverMultistep", "EDMDPMSolver", "UniPC", "SASolver"))
+        algorithm = config.get("algorithm_type", "")
+        of_x0 = config.get("predict_x0", algorithm in ("dpmsolver++", "sde-dpmsolver++", "data_prediction"))
+        if not (remembers and of_x0 and config.get("solver_order", config.get("predictor_order")) > 1):
+            return None
+        return "sde" if algorithm in ("sde-dpmsolver++", "data_prediction") else "ode"
 
     def mixture(self, timestep: float) -> tuple[float, float]:
         """(signal, noise) such that `model_input` is signal * x0 + noise * epsilon."""

@@ -7,9 +7,11 @@ from itertools import pairwise
 
 from torch import Tensor
 
+from ..guidance.schedule import Multistep
 from ..models.schedules import flow_time
 
-_ADDS_NOISE, _SECOND_ORDER = ("ddpm", "dpmpp-2m-sde"), ("dpmpp-2m", "dpmpp-2m-sde")
+MULTISTEP: dict[str, Multistep] = {"dpmpp-2m": "ode", "dpmpp-2m-sde": "sde"}
+_ADDS_NOISE = ("ddpm", "dpmpp-2m-sde")
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def plan_steps(sigmas: Sequence[float], sampler: str, flow: bool = False) -> lis
         extrapolation = 0.0
         if not next_sigma:  # ADM repeats the variance before, as DDPM scales it, so that guidance acts here too
             small = steps[-1].small_variance / (1 + sigma**2) if steps else large
-        elif steps and sampler in _SECOND_ORDER:
+        elif steps and sampler in MULTISTEP:
             extrapolation = math.log(sigma / next_sigma) / math.log(steps[-1].sigma / sigma) / 2
         ancestral = sampler in _ADDS_NOISE
         kept = (next_sigma / sigma) ** (2 if ancestral else 1)

@@ -37,7 +37,7 @@ def model_of(denoiser, side=16):
 @pytest.fixture
 def draw(tiny, tmp_path_factory):
     def run(denoiser, **options):
-        settings = tiny.settings(pixel=model_of(denoiser), strength=0, **options)
+        settings = tiny.settings(pixel=model_of(denoiser), strength=0, sampler="euler", **options)
         return pixels(repg.sample(settings, tmp_path_factory.mktemp("run")))
 
     return run
@@ -51,10 +51,10 @@ def test_cfg_acts_and_costs_a_second_pass_only_in_its_interval(draw):
         return gaussian(x, sigma, labels)
 
     def by_hand(x, sigma, labels):
-        return torch.lerp(untold(x, sigma, labels), gaussian(x, sigma, labels), 3 if 0.1 <= sigma <= 2 else 1)
+        return torch.lerp(untold(x, sigma, labels), gaussian(x, sigma, labels), 3 if 0.5 <= sigma <= 10 else 1)
 
-    limited = draw(counted, cfg=3, cfg_interval="0.1-2", batch=4)
-    assert {(0.1 <= sigma <= 2, size) for sigma, size in batches[-6:]} == {(False, 4), (True, 8)}
+    limited = draw(counted, cfg=3, cfg_interval="0.5-10", batch=4)
+    assert {(0.5 <= sigma <= 10, size) for sigma, size in batches[-6:]} == {(False, 4), (True, 8)}
     assert np.abs(limited - draw(by_hand)).max() <= 1 < np.abs(limited - draw(gaussian, cfg=3)).mean()
 
 

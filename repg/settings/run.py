@@ -7,17 +7,18 @@ from typing import Any
 from ..system.errors import RepgError
 from ..system.files import StrPath
 from .guidance import Guidance
+from .numbers import optional_range_text
 from .options import option
 from .replay import stored_options
 from .seeds import seeds_text
 
 CLASSIFIER_METHODS = ("adm-g", "eds", "pxp", "prog")
-SAMPLERS = ("dpmpp-2m", "dpmpp-2m-sde", "ddpm", "ddim")
-PIPELINE_SAMPLERS = ("euler", "euler-a", "heun", "unipc", "lcm")  # beside those, for text-to-image pipelines only
+SAMPLERS = ("dpmpp-2m", "dpmpp-2m-sde", "ddpm", "ddim", "euler", "heun", "euler-maruyama")
+PIPELINE_SAMPLERS = ("euler-a", "unipc", "lcm")  # beside those, for text-to-image pipelines only
 SPACINGS = ("karras", "even", "leading", "quadratic")
 MODEL_NAMES = (
     *("cifar10", "dit", "dit-512", "adm-64", "adm-128", "adm-256", "adm-512"),
-    *("adm-256-uncond", "iddpm-64", "dit-xl-256", "dit-xl-512"),
+    *("adm-256-uncond", "iddpm-64", "dit-xl-256", "dit-xl-512", "sit-xl-256", "repa-xl-256"),
 )
 
 
@@ -28,14 +29,18 @@ class Settings(Guidance):
     pixel: Any = option(
         str, "A pixel model: cifar10 (the default), adm-64, ..., a hub id, a folder or a file.", names=MODEL_NAMES
     )
-    latent: Any = option(str, "A latent model: dit, dit-xl-256, ..., a hub id, a folder or a file.", names=MODEL_NAMES)
+    latent: Any = option(str, "A latent model: dit, sit-xl-256, ..., a hub id, a folder or a file.", names=MODEL_NAMES)
     vae: str | None = option(str, "Another VAE for a latent model: a hub id or a folder.", names=())
     unconditional: str | None = option(
         str, "The second network, for CFG on a model that has no null class.", names=MODEL_NAMES
     )
 
     prompt: tuple[str, ...] = option(
-        str, "The text for a text-to-image pipeline. Repeatable: seeds take them in turn.", (), many=True
+        str,
+        "The text for a text-to-image pipeline. Repeatable: seeds take them in turn.",
+        (),
+        many=True,
+        only_text=True,
     )
     prompts: str | None = option(str, "A file with a prompt on each line.", names=())
     negative_prompt: str | None = option(str, "The text that CFG moves away from.")
@@ -50,15 +55,26 @@ class Settings(Guidance):
     steps: int | None = option(int, "Sampling steps.", least=1, most=10_000)
     sampler: str | None = option(
         str,
-        "Default: dpmpp-2m; ddpm for the paper's methods; a pipeline's own. Those from euler on are for pipelines.",
+        "Default: dpmpp-2m; euler for a flow model; ddpm for the paper's methods; a pipeline's own. "
+        "euler-maruyama is for flow models, and those after it for pipelines.",
         choices=SAMPLERS + PIPELINE_SAMPLERS,
     )
-    spacing: str | None = option(str, "Of the noise levels. Default: karras; even for ddpm and ddim.", choices=SPACINGS)
+    spacing: str | None = option(str, "Of the noise levels. Default: karras for dpmpp; else even.", choices=SPACINGS)
     variance: str | None = option(
         str, "A fixed variance for ddpm. Default: learned, or else small.", choices=("small", "large")
     )
     cfg: float | None = option(float, "The classifier-free guidance scale; 1 is none.", least=0)
     cfg_channels: int | None = option(int, "Apply CFG to only this many channels; DiT's scores use 3.", least=1)
+    cfg_interval: str | None = option(
+        str, "The noise levels to apply CFG at, as LOW-HIGH. Default: all.", parse=optional_range_text
+    )
+    autoguidance: Any = option(
+        str, "A weaker model for --cfg to move away from, in place of the null class.", names=(*MODEL_NAMES, "none")
+    )
+    apg: bool | None = option(bool, "Use adaptive projected guidance, at the scale of --cfg.")
+    apg_eta: float | None = option(float, "The share that APG keeps of the update along x0. Default: 0.", most=1)
+    apg_norm: float | None = option(float, "The largest norm of APG's update. Default: 0, no limit.")
+    apg_momentum: float | None = option(float, "APG's momentum. Default: -0.5.", least=-1, most=1)
 
     classifier_guidance: str | None = option(str, "A baseline: adm-g, eds, pxp or prog, or several joined by +.")
     classifier: str | None = option(str, "The noisy classifier's file. Default: OpenAI's.", names=())

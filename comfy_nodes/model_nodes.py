@@ -1,4 +1,4 @@
-"""repg's own models (CIFAR-10, ADM, DiT) as a MODEL for the stock KSampler."""
+"""repg's own models (CIFAR-10, ADM, DiT, SiT) as a MODEL for the stock KSampler."""
 
 from typing import Any
 
@@ -123,7 +123,7 @@ class RepGClassConditioning(RepGNode):
             outputs=[
                 io.Conditioning.Output(display_name="positive", tooltip="The class."),
                 io.Conditioning.Output(
-                    display_name="negative", tooltip="DiT's null class. Other models have none: use cfg 1."
+                    display_name="negative", tooltip="DiT's or SiT's null class. Other models have none: use cfg 1."
                 ),
             ],
         )

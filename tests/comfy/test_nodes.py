@@ -1,14 +1,19 @@
 """The guidance nodes in a live ComfyUI, over HTTP."""
 
 import json
+import re
 import shutil
 import time
 
+import diffusers
 import numpy as np
 import pytest
+import torch
 from comfy_client import Node, NodeFailed, cifar_images, guidance, sampler
 from graph_parts import BANK, GAUSSIAN, SD, SD_VAE, change, draw, from_folder, left_mask, solid_mask
 from helpers import ROOT, judged_accuracy
+
+import repg
 
 pytestmark = [pytest.mark.comfy, pytest.mark.slow]
 
@@ -37,12 +42,29 @@ def test_a_trained_dit_takes_its_class_and_guidance(comfy, data):
     classes = Node("RepGClassConditioning", model=loaded[0], class_name="")
     bank = Node("RepGLoadPrototypes", bank="cifar10")[0]
 
-    def accuracy(model):
-        latent = sampler(model, classes[0], loaded[2], classes[1], steps=10, cfg=2.0, sampler_name="dpmpp_2m")
-        return judged_accuracy(comfy.images(Node("VAEDecode", samples=latent, vae=loaded[1])[0]), data)
+    def drawn(model, positive, cfg):
+        latent = sampler(model, positive, loaded[2], classes[1], steps=12, cfg=cfg, sampler_name="euler_ancestral")
+        return Node("VAEDecode", samples=latent, vae=loaded[1])[0]
 
-    steered = guidance(loaded[0], bank, class_name="all", aim="steer", vae=loaded[1])
-    assert 0.25 <= accuracy(loaded[0]) < accuracy(steered)
+    def nearness_to_horses(model):
+        """With no class given. Guidance sees through the fitted decoder, and this through the real VAE."""
+        comfy.images(Node("RepGScore", images=drawn(model, classes[1], 1.0), prototypes=bank, class_name="horse")[0])
+        return float(re.findall(r"Nearness (\S+);", comfy.log)[-1])
+
+    assert judged_accuracy(comfy.images(drawn(loaded[0], classes[0], 2.0)), data) >= 0.25
+    steered = guidance(loaded[0], bank, class_name="horse", aim="steer", vae=loaded[1])
+    assert nearness_to_horses(steered) > nearness_to_horses(loaded[0]) + 0.03
+
+
+def test_a_flow_model_predicts_as_in_the_core(comfy, tiny):
+    folder = shutil.copytree(tiny.model, comfy.base / "models/repg/denoisers/flow")
+    diffusers.FlowMatchEulerDiscreteScheduler().save_pretrained(folder / "scheduler")
+    loaded = Node("RepGLoadModel", name="denoisers/flow", batch_size=2)
+    unconditioned = Node("RepGClassConditioning", model=loaded[0], class_name="")[0]
+    model, noise = repg.load_model(folder), torch.randn(2, 3, 16, 16, generator=torch.manual_seed(0))
+    with torch.no_grad():
+        expected = model(noise * model.sigmas[-1], model.sigmas[-1])
+    assert np.allclose(comfy.latent(sampler(loaded[0], unconditioned, loaded[2], steps=1)), expected, atol=0.05)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,8 @@ from enlarged_model import enlarged_model, shrunk
 from PIL import Image
 
 import repg
+from repg.guidance import Decoder
+from repg.guidance.vae_decoders import decoder_for
 from repg.imaging.pictures import grid, to_uint8
 from repg.metrics.evaluation import Evaluator
 from repg.reports.table import as_markdown
@@ -90,6 +92,12 @@ def studies(data):
         "authors, gamma 60": PAPER | {"rule": "authors", "strength": 60},
         "eq10, gamma 1": PAPER | {"rule": "eq10"},
     }
+    dit_samplers = {f"unguided, {name}": PLAIN_DIT | {"sampler": name, "steps": 25} for name in ("ddpm", "dpmpp-2m")}
+    cfg = {
+        f"{name}{suffix}": wanted | {"cfg": 3} | interval
+        for suffix, interval in (("", {}), (", in an interval", {"cfg_interval": "0.3-5"}))
+        for name, wanted in (("CFG", PLAIN_DIT), ("CFG and refine", DIT))
+    }
     samplers = {" ".join(map(str, choice)): STEER | on_sampler(*choice) for choice in OWN_SAMPLERS}
     return {
         "headline": (1000, {"unguided": PLAIN, "refine": {}, "steer": STEER}),
@@ -97,7 +105,11 @@ def studies(data):
         "samplers": (50, {"default": STEER} | samplers),
         "few-steps": (50, few),
         "ablations": (50, {"default": STEER} | {name: STEER | change for name, change in ablations.items()}),
-        "dit": (200, {"unguided": PLAIN_DIT, "refine": DIT, "random direction": DIT | {"control": True}}),
+        "dit": (
+            200,
+            {"unguided": PLAIN_DIT, "refine": DIT, "random direction": DIT | {"control": True}} | dit_samplers,
+        ),
+        "dit-cfg": (200, cfg),
     }
 
 
@@ -132,6 +144,18 @@ def one_photo_a_class(bench, count=200):
         small_image_bank(bench.data / "imagenet-1-per-class.zip", photos).save(centres)
     banks = {"one photo": DIT | {"prototypes": photos}, "estimated centres": DIT | {"prototypes": centres}}
     bench.study("one-photo", count, {"unguided": PLAIN_DIT} | banks)
+
+
+def dit_decoders(bench, count=100):
+    """The last row sees the full decoder's picture and takes the fitted one's gradient."""
+    vae, hardware = repg.load_model(DIT["latent"]).vae, repg.Hardware.choose()
+    fitted = decoder_for(vae, "fitted", hardware)
+
+    def full_picture(latents):
+        return (cheap := fitted(latents)) + (vae.decode(latents.detach()) - cheap).detach()
+
+    rows = {"unguided": PLAIN_DIT, "auto": DIT} | {name: DIT | {"decoder": name} for name in ("fitted", "full")}
+    bench.study("dit-decoders", count, rows | {"full picture": DIT | {"decoder": Decoder(full_picture)}})
 
 
 def refine_floors(bench, count=1000):
@@ -190,7 +214,7 @@ def main():
         name: partial(Bench.study, name=name, count=n, variants=rows) for name, (n, rows) in studies(args.data).items()
     }
     jobs |= {"comfyui": through_comfyui, "128-px": at_128_px, "one-photo": one_photo_a_class}
-    jobs |= {"floors": refine_floors, "grids": draw_grids}
+    jobs |= {"dit-decoders": dit_decoders, "floors": refine_floors, "grids": draw_grids}
     for name in args.studies or jobs:
         jobs[name](bench)
 

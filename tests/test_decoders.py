@@ -6,6 +6,8 @@ import torch
 from helpers import noise, tiny_vae
 
 import repg
+from repg.guidance import Decoder
+from repg.guidance.distilled_decoder import distilled_if_it_fits
 from repg.guidance.vae_decoders import decoder_for
 from repg.models import Vae
 
@@ -27,7 +29,7 @@ def test_full_decoder_stores_little_and_leaves_the_vae_alone():
 
 
 @pytest.mark.slow
-def test_fitted_decoder_resembles_the_real_vae_and_is_cached(data, monkeypatch):
+def test_cheap_decoders_resemble_the_real_vae_and_are_cached(data, monkeypatch):
     hardware = repg.Hardware.choose("cpu")
     vae = Vae.load("stabilityai/sd-vae-ft-mse", None, hardware)
     photos = repg.open_images(data / "imagenet-1-per-class.zip")
@@ -37,9 +39,12 @@ def test_fitted_decoder_resembles_the_real_vae_and_is_cached(data, monkeypatch):
         - 1
     )
     latents = vae.encode(images)
-    decoded = decoder_for(vae, None, hardware)(latents)
-    assert (decoded - images).square().mean() < 0.35 * images.var()
+    fitted, default = (decoder_for(vae, name, hardware) for name in ("fitted", None))
+    fitted_error, default_error = ((decoder(latents) - images).square().mean() for decoder in (fitted, default))
+    assert fitted_error < 0.35 * images.var() and default_error < 0.7 * fitted_error
     even = noise(8, 4, 1, 1).expand(-1, -1, 8, 8)
-    assert decoder_for(vae, None, hardware)(even).std((2, 3)).mean() < 0.014, "a grid pattern shows"
+    assert fitted(even).std((2, 3)).mean() < 0.014, "a grid pattern shows"
+    other_latents = Decoder(lambda latents: fitted(latents[:, [0, 2, 1, 3]]))
+    assert distilled_if_it_fits(other_latents, 4) is other_latents
     monkeypatch.setattr(Vae, "encode", None)
-    assert torch.equal(decoder_for(vae, None, hardware)(latents), decoded)
+    assert torch.equal(decoder_for(vae, None, hardware)(latents), default(latents))

@@ -201,7 +201,7 @@ def test_running_out_of_memory_at_one_image_names_what_would_help(tiny, cli, mon
     monkeypatch.setattr(diffusers.UNet2DConditionModel, "forward", lambda *_, **__: torch.empty(2**50))
     flags = [*PLAIN[:2], *tiny.sample_flags[2:], "--prompt", "a", "--decoder", "full", "--device", "cpu"]
     line = cli("sample", *flags, fails=True).err
-    assert "--decoder fitted" in line and "--resolution" in line and "--batch" not in line and "--offload" not in line
+    assert "--decoder auto" in line and "--resolution" in line and "--batch" not in line and "--offload" not in line
 
 
 def test_images_that_the_safety_checker_blanks_are_named_and_not_kept(cli, monkeypatch):

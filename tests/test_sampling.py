@@ -258,7 +258,7 @@ def test_dit_by_name_needs_no_other_argument(tmp_path, monkeypatch, cli):
     guided, plain = repg.Run(tmp_path / "guided"), repg.Run(tmp_path / "plain")
     assert (
         guided.settings.items()
-        >= {"class": ["n02099601"], "cfg": 1.5, "decoder": "fitted", "encoder": "dinov2-small"}.items()
+        >= {"class": ["n02099601"], "cfg": 1.5, "decoder": "auto", "encoder": "dinov2-small"}.items()
     )
     assert guided.read(0).size == (64, 64) and guided.read(0) != plain.read(0)
 

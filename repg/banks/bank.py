@@ -108,7 +108,8 @@ def load_bank(name: StrPath) -> Bank:
     header = read_header(path)
     with reading(path):
         tensors: dict[str, Any] = {key: value.clone() for key, value in load_file(path).items()}
-        spec, facts = header["encoder"], {fact: ({"image_side": None} | header)[fact] for fact in _FACTS}
+        header.setdefault("image_side", None)  # format 1 has none
+        spec, facts = header["encoder"], {fact: header[fact] for fact in _FACTS}
         facts["classes"] = tuple(map(str, facts["classes"]))
         bank = Bank(
             EncoderSpec(**spec | {"name": str(spec["name"]), "mean": tuple(spec["mean"]), "std": tuple(spec["std"])}),

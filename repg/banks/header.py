@@ -15,11 +15,14 @@ BANK_FORMAT = 2
 SUFFIX = ".safetensors"
 
 
-def shipped_banks() -> dict[str, Path]:
+def shipped_folder() -> Path:
     package = Path(__file__).resolve().parents[1]
     # The folder is inside the package in a wheel, and beside it in a checkout.
-    folder = package / "prototypes" if (package / "prototypes").is_dir() else package.parent / "prototypes"
-    return {path.stem: path for path in sorted(folder.glob(f"*{SUFFIX}"))}
+    return package / "prototypes" if (package / "prototypes").is_dir() else package.parent / "prototypes"
+
+
+def shipped_banks() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped_folder().glob(f"*{SUFFIX}"))}
 
 
 def is_bank(name: StrPath) -> bool:

@@ -7,6 +7,7 @@ from ..models.vae import DecodeFunction, Vae
 from ..system.errors import RepgError
 from ..system.hardware import Hardware
 from .decoders import PIXELS, Decoder, checkpoint_blocks
+from .distilled_decoder import distilled_if_it_fits
 from .fitted_decoder import fitted_decoder
 
 # Each family of VAEs is known by its scaling factor.
@@ -22,15 +23,16 @@ def decoder_for(vae: Vae | DecodeFunction | None, name: str | Decoder | None, ha
     if isinstance(vae, DecodeFunction):
         return Decoder(lambda latents: vae.decode(latents.float()), heavy=True)
     hardware = hardware.wide_range
-    if name in (None, "fitted"):
-        return fitted_decoder(lambda: vae.copy_to(hardware).encode, vae.factor, vae.identity, hardware.device)
+    if name in (None, "auto", "fitted"):
+        fitted = fitted_decoder(lambda: vae.copy_to(hardware).encode, vae.factor, vae.identity, hardware.device)
+        return fitted if name == "fitted" else distilled_if_it_fits(fitted, vae.channels)
     if name == "full":
         full = vae.copy_to(hardware)
         checkpoint_blocks(full.network.decoder)
         return Decoder(full.decode, heavy=True)
     if name == "taesd":
         if vae.network.config.get("scaling_factor") not in _TAESD:
-            raise RepgError("No TAESD is known for this VAE. Give one's hub id or folder, or use --decoder fitted.")
+            raise RepgError("No TAESD is known for this VAE. Give one's hub id or folder, or use --decoder auto.")
         name = f"madebyollin/{_TAESD[vae.network.config.scaling_factor]}"
     tiny = hardware.place(load_network("AutoencoderTiny", str(name), None))
     if tiny.config.latent_channels != vae.channels:

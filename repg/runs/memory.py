@@ -27,8 +27,8 @@ def _remedies(plan: Plan, on_device: bool) -> Iterator[str]:
     settings = plan.settings
     if plan.model.takes_prompts and on_device and settings.offload != "sequential":
         yield "--offload sequential" if settings.offload == "model" else "--offload model|sequential"
-    if plan.guidance and settings.decoder not in (None, "fitted"):
-        yield "--decoder fitted"
+    if plan.guidance and settings.decoder not in (None, "auto", "fitted"):
+        yield "--decoder auto"
     if plan.hardware.dtype == torch.float32:
         yield "--precision bfloat16" if plan.hardware.device.type == "cpu" else "--precision float16"
     yield "a lower --resolution" if plan.model.takes_prompts else "a smaller model"

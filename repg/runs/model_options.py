@@ -76,7 +76,7 @@ def with_defaults(settings: Settings, model: ModelCard, hardware: Hardware) -> S
     """Fill in defaults and drop what has no effect, so that equal runs have equal descriptions."""
     cfg, methods = model.cfg if settings.cfg is None else settings.cfg, settings.classifier_methods
     changes: dict[str, Any] = {"cfg": cfg and float(cfg), "precision": hardware.precision}
-    changes["decoder"] = (settings.decoder or "fitted") if model.latent else None
+    changes["decoder"] = (settings.decoder or "auto") if model.latent else None
     if not model.latent:
         changes["pixel"] = settings.pixel or model.name
     if hardware.device.type == "cpu" and settings.offload not in (None, "none"):
@@ -107,7 +107,7 @@ def _sampler_defaults(settings: Settings, model: ModelCard) -> dict[str, Any]:
     if needed and settings.strength != 0 and settings.sampler not in (None, needed):
         raise RepgError(f"This rule is defined for ancestral sampling only. Use --sampler {needed}, or another --rule.")
     as_in_the_papers = settings.classifier_guidance is not None or settings.variance
-    usual = "euler" if model.process == "flow" else "dpmpp-2m"
+    usual = "euler" if model.process == "flow" else "dpmpp-2m-sde" if model.latent else "dpmpp-2m"
     sampler = settings.sampler or needed or ("ddpm" if as_in_the_papers else usual)
     is_solver = sampler.startswith("dpmpp")
     return {

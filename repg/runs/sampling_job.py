@@ -149,7 +149,7 @@ class _Job:
 
     @cached_property
     def _previewer(self) -> Decoder:
-        return decoder_for(self.generator.vae, "fitted", self.plan.hardware)
+        return decoder_for(self.generator.vae, "auto", self.plan.hardware)
 
     @torch.no_grad()
     def _preview(self, x0: Tensor) -> np.ndarray:

@@ -63,7 +63,7 @@ class Guidance(BankOptions):
     temperature: float | None = option(float, "H in the contrastive loss.", least=0.01)
     decoder: Any = option(
         str,
-        "For latent models: fitted (the default), full, taesd, or a TAESD's id or folder.",
-        names=("fitted", "full", "taesd"),
+        "For latent models: auto (the default), fitted, full, taesd, or a TAESD's id or folder.",
+        names=("auto", "fitted", "full", "taesd"),
     )
     control: bool = option(bool, "A control: step in a random direction of the same size.", False)

@@ -55,7 +55,7 @@ class Settings(Guidance):
     steps: int | None = option(int, "Sampling steps.", least=1, most=10_000)
     sampler: str | None = option(
         str,
-        "Default: dpmpp-2m; euler for a flow model; ddpm for the paper's methods; a pipeline's own. "
+        "Default: dpmpp-2m, or -sde for latents; euler for a flow; ddpm for the paper's methods; a pipeline's own. "
         "euler-maruyama is for flow models, and those after it for pipelines.",
         choices=SAMPLERS + PIPELINE_SAMPLERS,
     )

@@ -100,7 +100,7 @@ class RepGGuidanceAdvanced(RepGGuidance):
             io.Combo.Input(
                 "decoder",
                 options=list(DECODERS),
-                tooltip="auto is fitted with a VAE and preview without. taesd is in models/vae_approx. full is slow.",
+                tooltip="auto is the best quick one that the VAE allows. taesd is in models/vae_approx. full is slow.",
             ),
             io.Mask.Input("mask", optional=True, tooltip="Guide only where it is white."),
             PROTOTYPES.Input("negative", optional=True, tooltip=f"What to move away from. {WHAT_PROTOTYPES_ARE}"),

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from ..repg.guidance import PIXELS, Decoder
 from ..repg.guidance.decoders import checkpoint_blocks, linear_decoder
+from ..repg.guidance.distilled_decoder import distilled_if_it_fits
 from ..repg.guidance.fitted_decoder import fitted_decoder
 from ..repg.system.errors import RepgError, explained
 from ..repg.system.files import digest
@@ -39,7 +40,8 @@ def choose_decoder(latent_format: Any, vae: Any, name: str) -> DecoderFactory:
     elif name == "full":
         return lambda: _full(latent_format, vae)
     else:
-        decoder = _fitted(latent_format, vae)
+        fitted = _fitted(latent_format, vae)
+        decoder = fitted if name == "fitted" else distilled_if_it_fits(fitted, latent_format.latent_channels)
     return lambda: nullcontext(decoder)
 
 

@@ -92,6 +92,14 @@ def test_each_kind_of_model(comfy, family, shape, options):
     assert np.array_equal(draw(comfy, guidance(model, BANK, strength=0.0, **options), tiny, steps=6), plain)
 
 
+def test_auto_takes_the_distilled_decoder_only_with_the_sd_vae(comfy):
+    def auto_is_fitted(vae):
+        models = (guidance(SD[0], BANK, aim="steer", vae=vae, decoder=name) for name in ("auto", "fitted"))
+        return np.array_equal(*(draw(comfy, model) for model in models))
+
+    assert not auto_is_fitted(SD_VAE) and auto_is_fitted(Node("TinyCheckpoint", family="sd")[2])
+
+
 def test_a_real_taesd_decodes_for_guidance(comfy, data):
     if not (data.parent / "taef2").is_dir():
         pytest.skip("put madebyollin/taesd's taef2 files in a folder called taef2, beside REPG_TEST_DATA")

@@ -206,9 +206,9 @@ def start_up(scratch):
     for arguments in (["--help"], ["prototypes", "list"]):
         report(f"`repg {' '.join(arguments)}`", command("-m", "repg_cli", *arguments), "an empty Python", python)
     libraries = command("-c", "import timm; from diffusers import UNet2DModel, DDPMScheduler", repeats=2)
-    one_step = ["-m", "repg_cli", "sample", "--class", "horse", "--seeds", 0, "--steps", 1, "-o"]
-    ours = min((command(*one_step, scratch / name, repeats=1) for name in "ab"), key=lambda cost: cost.seconds)
-    report("`repg sample`, one guided step", ours, "importing its libraries", libraries)
+    one_image = ["-m", "repg_cli", "sample", "--class", "horse", "--seeds", 0, "--steps", 4, "-o"]
+    ours = min((command(*one_image, scratch / name, repeats=1) for name in "ab"), key=lambda cost: cost.seconds)
+    report("`repg sample`, one image of four steps", ours, "importing its libraries", libraries)
 
 
 CASES = {

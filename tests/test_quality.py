@@ -8,6 +8,8 @@ from helpers import SMALL_DIT, judged_accuracy, pixels
 
 import repg
 
+pytestmark = pytest.mark.slow
+
 
 def test_steering_quality(data, real_inception, tmp_path):
     """At 1,000 images the figures are in docs/results.md. These bounds are about three standard errors from them."""
@@ -26,9 +28,12 @@ def test_default_precision_gives_a_seed_the_same_image_in_any_batch(tmp_path):
     assert np.abs(pixels(together) - pixels(alone)).max() <= 2
 
 
-def test_the_small_dit_draws_its_classes(data, tmp_path):
-    run = repg.sample(repg.Settings(latent=SMALL_DIT, seeds="0-59", cfg=2, steps=20), tmp_path)
-    assert run.settings["strength"] > 0 and judged_accuracy(pixels(run), data) >= 0.3
+def test_refining_makes_the_small_dit_draw_its_classes_more_often(data, tmp_path):
+    plain, refined = (
+        repg.sample(repg.Settings(latent=SMALL_DIT, seeds="0-99", cfg=1, strength=strength), tmp_path / str(strength))
+        for strength in (0, None)
+    )
+    assert judged_accuracy(pixels(refined), data) >= judged_accuracy(pixels(plain), data) + 0.05
 
 
 @pytest.mark.parametrize("scheduler", ["DDPMScheduler", "DDIMScheduler", "DPMSolverMultistepScheduler"])

@@ -71,11 +71,13 @@ class Bank:
         """The mean and deviation of real images' similarity to the nearest prototype."""
         if self.nearness is not None:
             return float(self.nearness[0]), float(self.nearness[1])
-        if len(self.prototypes) < 3 or not self.counts.all():
+        # Too few images to hold any out, so prototypes stand in for them. One with no class-mate cannot: it is far
+        # from all the others, and refining would take any image as near enough.
+        rows = (self.labels.bincount()[self.labels] > 1).nonzero()[:, 0]
+        if len(rows) < 3 or not self.counts.all():
             return None
-        # Too few images to hold any out, so each prototype stands in for one, against the others.
         unit = self.space(self.prototypes)
-        nearest = (unit[:: -(-len(unit) // 1000)] @ unit.T).topk(2).values[:, 1]
+        nearest = (unit[rows[:: -(-len(rows) // 1000)]] @ unit.T).topk(2).values[:, 1]
         return float(nearest.mean()), float(nearest.std())
 
     def save(self, path: StrPath) -> None:

@@ -41,7 +41,7 @@ class _NoisePredictor(nn.Module):
 
     def forward(self, x: Tensor, timesteps: Tensor, y: Tensor | None = None, **unused: Any) -> Tensor:
         if x.shape[1:] != self.model.shape:
-            side = round(self.model.pixels**0.5)
+            side = max(self.model.image_size(x.device))
             raise RepgError(f"This model draws {side}x{side} images. Use the latent from RepG Load Model.")
         x = x * (1 + self.sigma**2) ** 0.5
         return (x - self.model(x, self.sigma, None if y is None else y.long())) / self.sigma

@@ -15,6 +15,7 @@ import repg
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+torch.backends.cudnn.allow_tf32 = False  # tolerances are float32's, and CUDA's convolutions would keep only 10 bits
 
 
 @pytest.fixture(scope="session", autouse=True)

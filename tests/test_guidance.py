@@ -35,6 +35,7 @@ def shift_of(guide, sigma=1.0, x0=X0, seeds=SEEDS, **more):
 
 
 def call_at(guide, x0):
+    x0 = x0.to(guide.device)
     return Call(x0, x0, 1.0, Step(0, 1.0, 0.5, 0.5), guide.begin(SEEDS, SIGMAS).targets)
 
 
@@ -54,8 +55,9 @@ def test_easing_counts_each_rival_class_once():
 
 def eq_13(guide, x0, temperature):
     """On the bank's raw features, written without repg's losses."""
-    bank, chosen = guide.bank, guide.begin(SEEDS, SIGMAS).targets.prototypes
-    terms = (torch.cosine_similarity(guide.encoder(x0)[:, None], bank.prototypes, dim=2) / temperature).exp()
+    bank, chosen = guide.bank, guide.begin(SEEDS, SIGMAS).targets.prototypes.cpu()
+    features = guide.encoder(x0.to(guide.device)).cpu()
+    terms = (torch.cosine_similarity(features[:, None], bank.prototypes, dim=2) / temperature).exp()
     own = terms[[0, 1], chosen]
     return -(own / (own + (terms * (bank.labels != bank.labels[chosen, None])).sum(1))).log()
 
@@ -63,7 +65,7 @@ def eq_13(guide, x0, temperature):
 def test_eq10_is_gamma_times_the_gradient_of_eq_13(make_guide):
     guide, x0 = make_guide(rule="eq10", strength=300, temperature=2), X0.clone().requires_grad_()
     (gradient,) = torch.autograd.grad(-eq_13(guide, x0, 2).sum(), x0)
-    assert guide.bank.labels[guide.begin(SEEDS, SIGMAS).targets.prototypes].tolist() == [2, 0]
+    assert guide.bank.labels[guide.begin(SEEDS, SIGMAS).targets.prototypes.cpu()].tolist() == [2, 0]
     assert (shift_of(guide) - 300 * gradient).norm() < 1e-3 * (300 * gradient).norm()
 
 
@@ -92,7 +94,7 @@ def test_gradient_against_finite_differences(make_guide, tmp_path, monkeypatch, 
     monkeypatch.setattr(relative, "_DAMPING", 1)  # this and muted colour bend the gradient on purpose
     monkeypatch.setitem(recipes.RECIPES, "steer", replace(recipes.RECIPES["steer"], colour_kept=1))
     guide = make_guide(vae=decoder and tiny_vae(), decoder=decoder, loss=loss)
-    x0 = 0.4 * noise(2, 4 if decoder else 3, 12, 12)
+    x0 = 0.4 * noise(2, 4 if decoder else 3, 12, 12).to(guide.device)
     gradient = guide.rule.read(call_at(guide, x0)).gradient
     size = gradient.flatten(1).norm(dim=1)
     direction = 0.02 * gradient / size[:, None, None, None]
@@ -122,6 +124,20 @@ def test_no_move_adds_power(seed, height, width, size):
 def test_steering_pulls_the_mean_colour_toward_the_class_unless_colour_is_off(make_guide):
     assert shift_of(make_guide(), x0=0 * X0).mean((2, 3)).argmax(1).tolist() == [0, 2]  # red and blue
     assert shift_of(make_guide(colour=0)).mean((2, 3)).abs().max() < 1e-6
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.parametrize("aim", ["refine", "steer", "resemble"])
+def test_a_cuda_graph_gives_what_a_first_call_does(make_guide, monkeypatch, aim):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    options = {"classes": () if aim == "refine" else ("red", "blue"), "aim": aim, "vae": tiny_vae(), "window": "0.1-9"}
+    used = make_guide(**options)
+    for seeds, sigma in (([0, 1], 1.0), ([3, 8], 0.6), ([4, 5], 0.3), ([6], 1.0), ([7], 0.6)):
+        call = sigma, 0.4 * noise(len(seeds), 4, 12, 12, seed=seeds[0] + 2), seeds
+        expected = shift_of(make_guide(**options), *call)
+        assert (shift_of(used, *call) - expected).norm() < 1e-3 * expected.norm()
+    assert len(replays) == 3
 
 
 def test_a_call_depends_on_its_seed_and_level_alone(make_guide):
@@ -200,13 +216,19 @@ def test_negatives_are_the_rivals_and_are_embedded_to_suit(make_guide):
     objective, chosen = guide.rule.objective, torch.tensor([0, 4])
     own = torch.cosine_similarity(features, guide.bank.prototypes[chosen])
     expected = (1 + (torch.cosine_similarity(features, guide.wanted.negatives.prototypes) - own).exp()).log()
-    assert torch.allclose(objective.losses(objective.embed(features), chosen), expected.double(), atol=1e-5)
+    losses = objective.losses(objective.embed(features.to(guide.device)), chosen.to(guide.device))
+    assert torch.allclose(losses.to(expected), expected, atol=1e-5)
 
 
 def test_refining_eases_off_as_an_image_nears_the_bank(make_guide, tiny):
     bank = repg.load_bank(tiny.bank)
     arrived, far = (make_guide((), replace(bank, nearness=torch.tensor([mean, 0.02]))) for mean in (-1.0, 1.0))
     assert shift_of(arrived).abs().max() < 1e-6 and shift_of(far).std() > 0.01
+
+
+@pytest.mark.parametrize("options", [{"k": 1}, {"select": "mean"}])
+def test_a_small_bank_with_one_prototype_a_class_still_refines(make_guide, tiny, options):
+    assert shift_of(make_guide((), tiny.images, **options)).std((1, 2, 3)).min() > 1e-3
 
 
 @pytest.mark.parametrize("select", ["closest", "random", "mean", "kmeans"])
@@ -222,7 +244,7 @@ def test_resembling_lowers_its_loss_and_takes_the_photos_colour(make_guide, sele
 def test_photos_can_be_weighted_and_masked(make_guide):
     photos = [picture(0, tint=tint) for tint in ((110, 0, 0), (0, 110, 0), (0, 0, 110))]
     guide = make_guide((), photos, photo_weights="3,0,1")
-    drawn = guide.bank.looks[guide.begin(range(400), SIGMAS).targets.prototypes, 0].argmax(1)
+    drawn = guide.bank.looks[guide.begin(range(400), SIGMAS).targets.prototypes.cpu(), 0].argmax(1)
     assert drawn.bincount().tolist() == pytest.approx([300, 0, 100], abs=25)
     both, right = np.concatenate([photos[0], photos[2]], 1), np.repeat([[0, 255]], 16, 1).repeat(16, 0).astype("uint8")
     for masked in (

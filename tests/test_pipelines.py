@@ -150,7 +150,7 @@ def begun(monkeypatch):
     def noting(guide, *arguments, **options):
         targets = (trajectory := begin(guide, *arguments, **options)).targets
         if targets.prototypes is not None:
-            labels = guide.bank.labels[targets.prototypes].tolist()
+            labels = guide.bank.labels[targets.prototypes.cpu()].tolist()
             images.extend(zip([guide.bank.classes[label] for label in labels], targets.seeds, strict=True))
         return trajectory
 
@@ -258,7 +258,7 @@ def test_other_vaes_are_read_as_their_pipelines_read_them(tiny, monkeypatch, fam
 
     vae = as_vae(pipeline.vae)
     latents = 3 * vae.encode(noise(1, 3, 16, 24)).detach()
-    monkeypatch.setattr(Eq10, "shift", lambda self, call: latents - call.x0)
+    monkeypatch.setattr(Eq10, "shift", lambda self, call: latents.to(call.x0) - call.x0)
     with repg.guided(pipeline, tiny.bank, rule="eq10", encoder=tiny.encoder):
         assert torch.allclose(drawn(), vae.decode(latents).clamp(-1, 1), atol=1e-3)
 

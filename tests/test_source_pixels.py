@@ -20,7 +20,7 @@ RED = (200, 40, 40)
 
 
 def near(image, colour):
-    return np.abs(np.asarray(image, int) - colour).max() <= 2
+    return np.abs(np.asarray(image, float).round() - colour).max() <= 2
 
 
 def test_banks_convert_a_colour_profile_and_inception_does_not(tiny):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from ..imaging.resizing import resize
 from ..system.errors import RepgError
 from ..system.hardware import Hardware, upload
+from .convolved_linear import convolve_linear_layers
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -56,6 +58,8 @@ class Encoder(nn.Module):
         super().__init__()
         self.spec, self.size, self.embed_text = spec, backbone.size, backbone.embed_text
         self.network = hardware.place(backbone.network)
+        if hardware.device.type == "cpu":
+            convolve_linear_layers(self.network)
         self.anchor: Tensor
         self.register_buffer("anchor", torch.zeros(0, device=hardware.device, dtype=hardware.dtype), persistent=False)
         self.batch_size = hardware.batch_size(self.size**2 // 4)
@@ -66,6 +70,11 @@ class Encoder(nn.Module):
     def hardware(self) -> Hardware:
         """Read from a tensor, since a host such as ComfyUI may move it."""
         return Hardware(self.anchor.device, self.anchor.dtype)
+
+    @property
+    def recordable(self) -> bool:
+        """Whether it is known to work in a CUDA graph. timm's plain vision transformer, DINOv2's network, does."""
+        return type(self.network).__module__ == "timm.models.vision_transformer"
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(self._normalised(images)).float()
@@ -80,9 +89,15 @@ class Encoder(nn.Module):
 
     def _normalised(self, images: Tensor) -> Tensor:
         pixels = self.resized(images) / 2 + 0.5
-        mean, std = upload(torch.tensor([self.spec.mean, self.spec.std]), images.device)[..., None, None]
+        mean, std = _statistics(tuple(self.spec.mean), tuple(self.spec.std), images.device)
         return self.hardware.feed((pixels - mean) / std)
 
     def resized(self, images: Tensor) -> Tensor:
         """Squeeze and never crop, so that guidance reaches the whole of a wide image."""
         return resize(images, self.size, self.size)
+
+
+@cache
+@torch.inference_mode(False)
+def _statistics(mean: tuple[float, ...], std: tuple[float, ...], device: torch.device) -> Tensor:
+    return upload(torch.tensor([mean, std]), device)[..., None, None]

@@ -1,7 +1,7 @@
 """Differentiable ways from a latent x0 to an image in [-1, 1]."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
@@ -23,10 +23,15 @@ class ColourAxes:
 class Decoder:
     decode: Callable[[Tensor], Tensor]
     heavy: bool = False  # decode one image at a time, so that memory does not grow with the batch
+    recordable: bool = False  # in a CUDA graph: its weights stay on the device, and it reads nothing back
+    beside_model: bool = False  # it runs on the model's device, which need not be the encoder's
     _axes: dict[object, ColourAxes] = field(default_factory=dict, repr=False, compare=False)
 
     def __call__(self, latents: Tensor) -> Tensor:
         return self.decode(latents)
+
+    def running_on(self, device: torch.device) -> "Decoder":
+        return replace(self, decode=lambda latents: self.decode(latents.to(device)).to(latents.device))
 
     @torch.no_grad()
     def colour_axes(self, like: Tensor) -> ColourAxes:

@@ -1,5 +1,7 @@
 """Guidance for one batch along one schedule: x0 -> decoder -> encoder -> loss -> gradient -> shifted x0."""
 
+import copy
+
 import torch
 from torch import Tensor
 
@@ -85,6 +87,9 @@ class Trajectory:
             raise RepgError(f"An x0 of {x0.shape[1]} channels is a latent, not an image. Give the guide its `vae`.")
         if self.rule.sampler and posterior is None:
             raise RepgError("The authors' rule needs repg's own ancestral sampler. Here, use relative or eq10.")
+        if self.rule.decoder.beside_model:
+            self.rule = copy.copy(self.rule)  # the guide's own never changes
+            self.rule.decoder = self.rule.decoder.running_on(x0.device)
         if self._mask is not None:
             masks = resize(self._mask, *x0.shape[2:]).clamp(0, 1)
             self._mask = upload(masks[torch.arange(len(x0)) % len(masks)], self._largest.device)

@@ -1,5 +1,7 @@
 """The guide's decoder for a diffusers VAE, by the name that --decoder takes."""
 
+from dataclasses import replace
+
 import torch
 
 from ..models.diffusers_files import load_network
@@ -21,11 +23,11 @@ def decoder_for(vae: Vae | DecodeFunction | None, name: str | Decoder | None, ha
     if vae is None:
         return PIXELS
     if isinstance(vae, DecodeFunction):
-        return Decoder(lambda latents: vae.decode(latents.float()), heavy=True)
+        return Decoder(lambda latents: vae.decode(latents.float()), heavy=True, beside_model=True)
     hardware = hardware.wide_range
     if name in (None, "auto", "fitted"):
         fitted = fitted_decoder(lambda: vae.copy_to(hardware).encode, vae.factor, vae.identity, hardware.device)
-        return fitted if name == "fitted" else distilled_if_it_fits(fitted, vae.channels)
+        return replace(fitted if name == "fitted" else distilled_if_it_fits(fitted, vae.channels), recordable=True)
     if name == "full":
         full = vae.copy_to(hardware)
         checkpoint_blocks(full.network.decoder)

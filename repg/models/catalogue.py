@@ -45,7 +45,7 @@ def describe_own(model: object, device: torch.device) -> ModelCard:
     """The card of a model that the user made in Python."""
     if not isinstance(model, Model):
         raise RepgError(f"A {type(model).__name__} is not a model. Give repg.Model(denoiser, shape), or a name.")
-    classes, size = tuple(model.classes), (model.shape[2] * model.factor, model.shape[1] * model.factor)
+    classes, size = tuple(model.classes), model.image_size(device)
     facts = model.name, model.fingerprint(device), model.vae is not None, classes, lambda hardware: model
     card = ModelCard(*facts, bank=_bank_for(classes), image_size=size, has_null_label=model.null_label is not None)
     if known := model.card:

@@ -4,7 +4,6 @@ import copy
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -60,15 +59,10 @@ class Model:
         """This model with another denoiser, such as one that wraps it in a guidance method."""
         return replace(self, denoiser=denoiser, name=name)
 
-    @cached_property
-    def factor(self) -> int:
-        """Pixels to a side of a latent cell."""
-        return self.vae.factor_at(self.shape) if self.vae else 1
-
-    @property
-    def pixels(self) -> int:
-        """The area of a finished image."""
-        return self.shape[1] * self.shape[2] * self.factor**2
+    def image_size(self, device: torch.device) -> tuple[int, int]:
+        """The width and height of a finished image. A `vae` that is a function is tried on `device` to learn them."""
+        factor = self.vae.factor_at(self.shape, device) if self.vae else 1
+        return self.shape[2] * factor, self.shape[1] * factor
 
     def compiled(self) -> "Model":
         """With the same weights. This one stays as it is, for when compiling fails."""

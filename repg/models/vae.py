@@ -55,7 +55,7 @@ class Vae:
         network.load_state_dict({key: weights[key].clone() for key in network.state_dict()}, assign=True)
         return Vae(hardware.place(network))
 
-    def factor_at(self, shape: Sequence[int]) -> int:
+    def factor_at(self, shape: Sequence[int], device: torch.device) -> int:
         return self.factor
 
     def decode(self, latents: Tensor) -> Tensor:
@@ -98,8 +98,8 @@ class DecodeFunction:
     decode: Callable[[Tensor], Tensor]
 
     @torch.no_grad()
-    def factor_at(self, shape: Sequence[int]) -> int:
-        return self.decode(torch.zeros(1, *shape, device=Hardware.choose().device)).shape[2] // shape[1]
+    def factor_at(self, shape: Sequence[int], device: torch.device) -> int:
+        return self.decode(torch.zeros(1, *shape, device=device)).shape[2] // shape[1]
 
 
 def as_vae(given: Any) -> Vae | DecodeFunction | None:

@@ -1,5 +1,6 @@
 """Images from repg's own sampler."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -32,7 +33,7 @@ class SamplerGenerator(Generator):
             self.schedule[:-1],
             plan_steps(self.schedule, settings.sampler, bool(model.flow_shift)),
         )
-        self.batch_size = plan.hardware.batch_size(model.pixels)
+        self.batch_size = plan.hardware.batch_size(math.prod(model.image_size(plan.hardware.device)))
         self.new_denoiser = denoiser_factory(plan, model)
         self.classifier = classifier_guidance(plan, model) if settings.classifier_methods else None
         super().__init__(plan, model.vae)

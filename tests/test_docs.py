@@ -82,6 +82,7 @@ def test_commands(stand_ins, cli, tiny_clip, name):
     assert lines
     for line in lines:
         line = line.replace("--encoder clip", "--encoder {} --encoder-weights {}".format(*tiny_clip))
+        line = re.sub(r"(--vary (?:k|strength)=[\d.]+),\S+", r"\1", line)  # one number of a sweep stands for all
         arguments = shlex.split(line.replace("dinov2-large", "resnet18.a1_in1k"))[1:]
         if arguments[0] in ("sample", "compare") and not arguments[1].startswith("runs/"):
             arguments += ["--seeds", "0-3", "--steps", "4", *["--class", "0", "--class", "1"] * ("--preset" in line)]

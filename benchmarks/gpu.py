@@ -15,7 +15,6 @@ import tempfile
 import time
 import traceback
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -30,7 +29,6 @@ from helpers import TINY_ENCODER, make_classes, noise, tiny_vae
 from timing import Cost, measure
 
 import repg
-from repg.guidance.distilled_decoder import distilled_decoder
 from repg.models import Vae
 from repg.models.networks import DiscreteDenoiser
 from repg.models.pipeline_placement import place_pipeline
@@ -94,16 +92,13 @@ class Bench:
                 classes="red", vae=self.vae, hardware=hardware, window="0.5-2", **self.guidance | options
             )
             x0, x = (part.to(hardware.device) for part in noise(2, 1, 4, 16, 16).cumsum(0))
-            # Only a guide's later calls replay a CUDA graph.
-            return torch.cat([guide.begin([seed], [10, 1, 0.5, 0.1, 0])(x, x0, 1.0) - x0 for seed in range(3)])
+            return guide.begin([0], [10, 1, 0.5, 0.1, 0])(x, x0, 1.0) - x0
 
         return agreement(shift(self.hardware(precision)), shift(CPU), SHIFT_TOLERANCE[precision])
 
     def dit_speed(self, precision, compiled=False):
         model, seeds = self.dit_on(self.hardware(precision)), range(2 if self.small else 16)
         options = {"latent": model, "cfg": 1.5, "steps": 6 if self.small else 25, "compile": compiled}
-        if not self.small:  # the real VAE gets this one, and random weights would get the cheaper fitted one
-            options["decoder"] = replace(distilled_decoder(), recordable=True)
 
         def cost(strength):
             settings = repg.Settings(
@@ -114,10 +109,10 @@ class Bench:
 
         return speed(cost(None), cost(0))
 
-    def sdxl_speed(self, precision, aim="refine"):
+    def sdxl_speed(self, precision):
         draw = partial(drawn, pipeline := self.sdxl_on(self.hardware(precision), "none"), 6 if self.small else 25)
         unguided = warm_cost(draw, partial(drawn, pipeline, 2))
-        with repg.guided(pipeline, classes="red", aim=aim, **self.guidance):
+        with repg.guided(pipeline, classes="red", **self.guidance):
             return speed(warm_cost(draw, partial(drawn, pipeline, 6)), unguided)
 
     def sdxl_offloaded(self, offload):
@@ -140,8 +135,6 @@ class Bench:
         for precision in self.precisions:
             yield f"DiT-XL/2, CFG, {precision}", partial(self.dit_speed, precision)
             yield f"SDXL, CFG, {precision}", partial(self.sdxl_speed, precision)
-        for aim in ("steer", "resemble"):
-            yield f"SDXL, CFG, {self.precisions[0]}, {aim}", partial(self.sdxl_speed, self.precisions[0], aim)
         if not self.small:
             yield "DiT-XL/2, CFG, compiled", partial(self.dit_speed, self.hardware().precision, compiled=True)
 
@@ -157,12 +150,12 @@ def drawn(pipeline, steps):
 def warm_cost(work, warm_up=None):
     if not (warm_up or work)().isfinite().all():
         raise ArithmeticError("the images are not finite")
-    return cost_of(work, repeats=3)
+    return cost_of(work)
 
 
-def cost_of(work, repeats=1):
+def cost_of(work):
     """With the GPU's own peak of memory, where there is one: that is what offloading lowers."""
-    cost = measure(work, repeats)
+    cost = measure(work)
     return Cost(cost.seconds, torch.cuda.max_memory_allocated() / 1e9) if torch.cuda.is_available() else cost
 
 

@@ -126,20 +126,6 @@ def test_steering_pulls_the_mean_colour_toward_the_class_unless_colour_is_off(ma
     assert shift_of(make_guide(colour=0)).mean((2, 3)).abs().max() < 1e-6
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-@pytest.mark.parametrize("aim", ["refine", "steer", "resemble"])
-def test_a_cuda_graph_gives_what_a_first_call_does(make_guide, monkeypatch, aim):
-    replays, replay = [], torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
-    options = {"classes": () if aim == "refine" else ("red", "blue"), "aim": aim, "vae": tiny_vae(), "window": "0.1-9"}
-    used = make_guide(**options)
-    for seeds, sigma in (([0, 1], 1.0), ([3, 8], 0.6), ([4, 5], 0.3), ([6], 1.0), ([7], 0.6)):
-        call = sigma, 0.4 * noise(len(seeds), 4, 12, 12, seed=seeds[0] + 2), seeds
-        expected = shift_of(make_guide(**options), *call)
-        assert (shift_of(used, *call) - expected).norm() < 1e-3 * expected.norm()
-    assert len(replays) == 3
-
-
 def test_a_call_depends_on_its_seed_and_level_alone(make_guide):
     guide, state = make_guide(), torch.get_rng_state()
     guided, x = guide.begin(SEEDS, SIGMAS), X0 + NOISE

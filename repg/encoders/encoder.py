@@ -71,11 +71,6 @@ class Encoder(nn.Module):
         """Read from a tensor, since a host such as ComfyUI may move it."""
         return Hardware(self.anchor.device, self.anchor.dtype)
 
-    @property
-    def recordable(self) -> bool:
-        """Whether it is known to work in a CUDA graph. timm's plain vision transformer, DINOv2's network, does."""
-        return type(self.network).__module__ == "timm.models.vision_transformer"
-
     def forward(self, images: Tensor) -> Tensor:
         return self.network(self._normalised(images)).float()
 

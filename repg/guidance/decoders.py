@@ -23,7 +23,6 @@ class ColourAxes:
 class Decoder:
     decode: Callable[[Tensor], Tensor]
     heavy: bool = False  # decode one image at a time, so that memory does not grow with the batch
-    recordable: bool = False  # in a CUDA graph: its weights stay on the device, and it reads nothing back
     beside_model: bool = False  # it runs on the model's device, which need not be the encoder's
     _axes: dict[object, ColourAxes] = field(default_factory=dict, repr=False, compare=False)
 

@@ -17,14 +17,6 @@ def distilled_if_it_fits(fitted: Decoder, channels: int) -> Decoder:
     """Otherwise `fitted`. No name or config tells which latents a VAE has, so the two must draw the same picture."""
     if channels != _CHANNELS:
         return fitted
-    distilled = distilled_decoder()
-    probe = resize(0.7 * torch.randn(4, channels, 4, 4, generator=torch.Generator().manual_seed(0)), 12, 12)
-    ours, theirs = distilled(probe), fitted(probe)
-    fits = ours.shape == theirs.shape and (ours - theirs).square().mean() < _MOST_UNEXPLAINED * theirs.var()
-    return distilled if fits else fitted
-
-
-def distilled_decoder() -> Decoder:
     with torch.device("meta"):
         network = distilled_network()
     network.load_state_dict(load_file(shipped_folder() / "decoders/sd.safetensors"), assign=True)
@@ -34,7 +26,10 @@ def distilled_decoder() -> Decoder:
         half_size = network.to(latents.device)(latents.float())
         return resize(half_size, _FACTOR * latents.shape[2], _FACTOR * latents.shape[3])
 
-    return Decoder(decode)
+    probe = resize(0.7 * torch.randn(4, channels, 4, 4, generator=torch.Generator().manual_seed(0)), 12, 12)
+    ours, theirs = decode(probe), fitted(probe)
+    fits = ours.shape == theirs.shape and (ours - theirs).square().mean() < _MOST_UNEXPLAINED * theirs.var()
+    return Decoder(decode) if fits else fitted
 
 
 class _Residual(nn.Sequential):

@@ -8,6 +8,7 @@ from ..banks.space import Space
 from ..settings.guidance import Guidance
 from ..system.errors import RepgError
 from .losses import contrastive_loss, cosine_loss
+from .targets import Targets
 
 
 class Objective:
@@ -29,11 +30,11 @@ class Objective:
         """Unit vectors, whose dot products are similarities."""
         return self.space(features.to(self.dtype))
 
-    def nearest(self, unit: Tensor, chosen: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Each image's similarity to the nearest prototype, of the `chosen` one's class if any; and which that is."""
+    def nearest(self, unit: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
+        """Each image's similarity to the nearest prototype, of its own class if it has one; and which that is."""
         similarity = unit.detach() @ self.own.T
-        if chosen is not None:
-            similarity = similarity.masked_fill(self.labels != self.labels[chosen, None], -2)
+        if targets.prototypes is not None:
+            similarity = similarity.masked_fill(self.labels != self.labels[targets.prototypes, None], -2)
         return similarity.max(1)
 
     def losses(self, unit: Tensor, chosen: Tensor) -> Tensor:

@@ -22,19 +22,15 @@ def generators(seeds: Sequence[int], sigma: float) -> list[np.random.Generator]:
     return [np.random.default_rng([seed, level]) for seed in seeds]
 
 
-def view_chances(seeds: Sequence[int], sigma: float, views: int, device: torch.device) -> Tensor:
-    """(view, image, 4): the numbers from 0 to 1 that `random_views` takes."""
-    chances = np.stack([g.random((views, 4), np.float32) for g in generators(seeds, sigma)], axis=1)
-    return upload(torch.from_numpy(chances), device)
-
-
-def random_views(images: Tensor, size: int, chances: Tensor, detail: int | None) -> Tensor:
+def random_views(images: Tensor, size: int, randomness: Sequence[np.random.Generator], detail: int | None) -> Tensor:
     """Zoom, shift and mirror each image, so that a pattern tuned to one patch grid cannot build up.
 
     Each is as soft as if it were at most `detail` pixels a side.
     """
     softness = _SOFTNESS * max(1, max(images.shape[2:]) / (detail or math.inf))
-    zoom, mirror, y, x = chances.T
+    zoom, mirror, y, x = upload(
+        torch.from_numpy(np.stack([g.random(4, np.float32) for g in randomness])), images.device
+    ).T
     half = (1 - _ZOOM * zoom) / 2
     y, x, turned = 0.5 + _SHIFT * (2 * y - 1), 0.5 + _SHIFT * (2 * x - 1), torch.where(mirror < 0.5, -half, half)
     return resize_windows(

@@ -1,7 +1,5 @@
 """The guide's decoder for a diffusers VAE, by the name that --decoder takes."""
 
-from dataclasses import replace
-
 import torch
 
 from ..models.diffusers_files import load_network
@@ -27,7 +25,7 @@ def decoder_for(vae: Vae | DecodeFunction | None, name: str | Decoder | None, ha
     hardware = hardware.wide_range
     if name in (None, "auto", "fitted"):
         fitted = fitted_decoder(lambda: vae.copy_to(hardware).encode, vae.factor, vae.identity, hardware.device)
-        return replace(fitted if name == "fitted" else distilled_if_it_fits(fitted, vae.channels), recordable=True)
+        return fitted if name == "fitted" else distilled_if_it_fits(fitted, vae.channels)
     if name == "full":
         full = vae.copy_to(hardware)
         checkpoint_blocks(full.network.decoder)

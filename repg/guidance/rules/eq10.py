@@ -42,6 +42,6 @@ class Eq10(Rule):
         images.register_hook(lambda gradient: gradient * pixel_scale)
         unit, chosen = self.objective.embed(self.encoder(images)), call.targets.prototypes
         if chosen is None:
-            _, chosen = self.objective.nearest(unit, None)
+            _, chosen = self.objective.nearest(unit, call.targets)
         (gradient,) = torch.autograd.grad(-self.objective.losses(unit, chosen).sum(), x0)
         return shaping.random_like(gradient, call.targets.seeds, call.sigma) if self.wanted.control else gradient

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -10,7 +11,6 @@ from torch import Tensor
 from ...encoders import Encoder
 from ...encoders.damping import damped_backward
 from ...settings.guidance import Guidance
-from ...system.cuda_graphs import Recorder
 from .. import shaping, spectrum
 from ..decoders import Decoder
 from ..losses import miss_probability
@@ -24,7 +24,6 @@ _DAMPING = 0.6  # of the gradient through each residual branch
 _LONGEST_SPAN = 0.58  # a longer step gets no longer move: one gradient is trusted only so far
 _TAPER_FROM = 0.5  # the noise level above which the gradient, of a vague x0, is trusted less
 _EASING_WIDTH = 2.2  # deviations below real images' mean nearness, where refining reaches its full step
-_MOST_RECORDED_PIXELS = 16 * 224**2  # a larger batch keeps a GPU busy without a CUDA graph
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class Relative(Rule):
         self.real_nearness = bank.real_nearness if self.recipe.follows_nearest else None
         has_textures = self.recipe.texture and bank.textures is not None and not callable(wanted.loss)
         self.textures = F.normalize(bank.textures.to(device)) if has_textures else None
-        self.palette, self._recorder = None, Recorder()
+        self.palette = None
         if self.recipe.palette and wanted.colour and bank.colours is not None:
             self.palette = Palette(bank, self.recipe.palette == "photo", device)
 
@@ -78,36 +77,24 @@ class Relative(Rule):
             move = move + self.palette.move(x0, reading.images, call.targets, colours, level, kept, pace)
         return move / (1 - kept)  # a deterministic step takes this share of a shift
 
-    def read(self, call: Call) -> Reading:
-        x0, targets = call.x0.detach(), call.targets
-        inputs = [x0, shaping.view_chances(targets.seeds, call.sigma, self.recipe.views, x0.device)]
-        inputs += [] if targets.prototypes is None else [targets.prototypes]
-        return Reading(*(self._recorder.run(self._read, *inputs) if self._worth_recording(x0) else self._read(*inputs)))
-
-    def _worth_recording(self, x0: Tensor) -> bool:
-        """Only repg's own parts are known to be safe to record."""
-        known = self.decoder.recordable and self.encoder.recordable and not callable(self.objective.loss)
-        small = len(x0) * self.encoder.size**2 <= _MOST_RECORDED_PIXELS
-        return x0.is_cuda and known and small and not torch.is_autocast_enabled()
-
     @torch.enable_grad()
-    def _read(self, x0: Tensor, chances: Tensor, chosen: Tensor | None = None) -> tuple[Tensor, ...]:
-        x0 = x0.to(self.objective.dtype, copy=True).requires_grad_()
+    def read(self, call: Call) -> Reading:
+        x0 = call.x0.detach().to(self.objective.dtype, copy=True).requires_grad_()
         images = self.decoder(x0).to(x0.dtype)
-        seen = images.detach().requires_grad_()
-        views = [self._view(seen, view_chances, chosen) for view_chances in chances]
+        seen, generators = images.detach().requires_grad_(), shaping.generators(call.targets.seeds, call.sigma)
+        views = [self._view(seen, call, generators) for _ in range(self.recipe.views)]
         pixel_gradient, losses, need = (torch.stack(parts).mean(0) for parts in zip(*views, strict=True))
         (gradient,) = torch.autograd.grad(images, x0, shaping.mute_colour(pixel_gradient, self.recipe.colour_kept))
-        return gradient, losses, need, images.detach()
+        return Reading(gradient, losses, need, images.detach())
 
-    def _view(self, images: Tensor, chances: Tensor, chosen: Tensor | None) -> tuple[Tensor, ...]:
+    def _view(self, images: Tensor, call: Call, generators: list[np.random.Generator]) -> tuple[Tensor, ...]:
         """The gradient, losses and need for one random view of each image."""
         objective, detail = self.objective, self.wanted.prototypes.image_side
-        view = shaping.random_views(images, self.encoder.size, chances, detail)
+        view = shaping.random_views(images, self.encoder.size, generators, detail)
         with damped_backward(self.encoder.network, _DAMPING):
             features, texture = (self.encoder(view), None) if self.textures is None else self.encoder.with_texture(view)
-        unit = objective.embed(features)
-        nearness, nearest = objective.nearest(unit, chosen)
+        unit, chosen = objective.embed(features), call.targets.prototypes
+        nearness, nearest = objective.nearest(unit, call.targets)
         if chosen is None or self.recipe.follows_nearest:
             chosen = nearest
         losses = objective.losses(unit, chosen)

@@ -30,7 +30,6 @@ from repg.system.progress import silent
 STEER, PLAIN = {"classes": ["all"]}, {"classes": ["all"], "strength": 0}
 DIT = {"latent": str(Path(__file__).parents[1] / "tests/fixtures/small-dit"), "cfg": 1}
 PLAIN_DIT = DIT | {"strength": 0}
-PAPER = {"k": 5, "select": "closest", "sampler": "ddpm", "steps": 25}
 OWN_SAMPLERS = [("ddim", "even", 20), ("ddim", "karras", 12), ("ddpm", "even", 12), ("ddpm", "karras", 20)]
 OWN_SAMPLERS += [("dpmpp-2m", "even", 20), ("dpmpp-2m", "karras", 40), ("dpmpp-2m-sde", "karras", 20)]
 COMFY_SAMPLERS = [("dpmpp_2m", "karras", 20), ("dpmpp_3m_sde", "karras", 20), ("uni_pc", "normal", 12)]
@@ -73,9 +72,8 @@ def on_sampler(sampler, spacing, steps):
     return {"sampler": sampler, "spacing": spacing, "steps": steps}
 
 
-def studies(data):
+def studies():
     """Name: (images, {variant: settings})."""
-    train = data / "cifar10-train-2k.zip"
     controls = {
         "random direction, same step": {"control": True},
         "random direction, half the step": {"control": True, "strength": 0.175},
@@ -86,13 +84,6 @@ def studies(data):
         for steps in (4, 8)
         for name, wanted in (("unguided", PLAIN), ("steer", STEER))
     }
-    ablations = {
-        "ResNet-18 encoder": {"prototypes": train, "encoder": "timm:resnet18.a1_in1k"},
-        "K=1": {"k": 1},
-        "authors, gamma 60": PAPER | {"rule": "authors", "strength": 60},
-        "eq10, gamma 1": PAPER | {"rule": "eq10"},
-    }
-    dit_samplers = {f"unguided, {name}": PLAIN_DIT | {"sampler": name, "steps": 25} for name in ("ddpm", "dpmpp-2m")}
     cfg = {
         f"{name}{suffix}": wanted | {"cfg": 3} | interval
         for suffix, interval in (("", {}), (", in an interval", {"cfg_interval": "0.3-5"}))
@@ -104,12 +95,8 @@ def studies(data):
         "controls": (300, {"unguided": PLAIN, "refine": {}} | controls),
         "samplers": (50, {"default": STEER} | samplers),
         "few-steps": (50, few),
-        "ablations": (50, {"default": STEER} | {name: STEER | change for name, change in ablations.items()}),
-        "dit": (
-            200,
-            {"unguided": PLAIN_DIT, "refine": DIT, "random direction": DIT | {"control": True}} | dit_samplers,
-        ),
-        "dit-cfg": (200, cfg),
+        "dit": (200, {"unguided": PLAIN_DIT, "refine": DIT, "random direction": DIT | {"control": True}}),
+        "dit-cfg": (100, cfg),
     }
 
 
@@ -146,7 +133,7 @@ def one_photo_a_class(bench, count=200):
     bench.study("one-photo", count, {"unguided": PLAIN_DIT} | banks)
 
 
-def dit_decoders(bench, count=100):
+def dit_decoders(bench, count=60):
     """The last row sees the full decoder's picture and takes the fitted one's gradient."""
     vae, hardware = repg.load_model(DIT["latent"]).vae, repg.Hardware.choose()
     fitted = decoder_for(vae, "fitted", hardware)
@@ -155,7 +142,8 @@ def dit_decoders(bench, count=100):
         return (cheap := fitted(latents)) + (vae.decode(latents.detach()) - cheap).detach()
 
     rows = {"unguided": PLAIN_DIT, "auto": DIT} | {name: DIT | {"decoder": name} for name in ("fitted", "full")}
-    bench.study("dit-decoders", count, rows | {"full picture": DIT | {"decoder": Decoder(full_picture)}})
+    rows["full picture"] = DIT | {"decoder": Decoder(full_picture)}
+    bench.study("dit-decoders", count, rows)
 
 
 def refine_floors(bench, count=1000):
@@ -210,9 +198,7 @@ def main():
     share_early_steps()
     args.output.mkdir(parents=True, exist_ok=True)
     bench = Bench(args.data, args.output, repg.Evaluation(inception_weights=args.inception, resize_reference=True))
-    jobs = {
-        name: partial(Bench.study, name=name, count=n, variants=rows) for name, (n, rows) in studies(args.data).items()
-    }
+    jobs = {name: partial(Bench.study, name=name, count=n, variants=rows) for name, (n, rows) in studies().items()}
     jobs |= {"comfyui": through_comfyui, "128-px": at_128_px, "one-photo": one_photo_a_class}
     jobs |= {"dit-decoders": dit_decoders, "floors": refine_floors, "grids": draw_grids}
     for name in args.studies or jobs:

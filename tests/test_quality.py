@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_steering_quality(data, real_inception, tmp_path):
-    """At 1,000 images the figures are in docs/results.md. These bounds are about three standard errors from them."""
+    """At 1,000 images the figures are in docs/results.md. These bounds leave room for the noise of 30."""
     run = repg.sample(repg.Settings(classes=["all"], seeds="5000-5029"), tmp_path / "run")
     real, reference = np.load(data / "cifar10-test-1k.npz"), tmp_path / "real.npz"
     np.savez(reference, real["arr_0"][:200], real["arr_1"][:200])  # encoding all 1,000 is slow

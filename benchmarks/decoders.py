@@ -59,7 +59,11 @@ def taef2(folder):
         return encoder(images / 2 + 0.5)
 
     fitted = fitted_decoder(lambda: encode, 8, "taef2", torch.device("cpu"))
-    return encode, {"preview": preview("Flux2"), "fitted": fitted, "full": Decoder(lambda z: 2 * decoder(z) - 1)}
+    return encode, {
+        "preview": preview("Flux2"),
+        "fitted": fitted,
+        "full": Decoder(lambda z: 2 * decoder(z.float()) - 1),
+    }
 
 
 def guided_latent(latent, guide):

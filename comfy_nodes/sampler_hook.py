@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import comfy.model_sampling
+import torch
 from comfy import model_management
 from comfy.patcher_extension import WrappersMP
 from torch import Tensor
 
 from ..repg.guidance import Guide, Trajectory
+from ..repg.guidance.bypass import Bypass
 from ..repg.guidance.host_seeds import hand_on, seeds_from
 from ..repg.guidance.schedule import Multistep
 from ..repg.settings.guidance import Guidance
@@ -21,7 +23,8 @@ from .wires import EncoderChoice
 
 _NOT_IMAGES = ("Audio", "SVD", "SV3D", "Hunyuan3D", "Splat")  # some have latents shaped like a batch of images
 # How the names start of the sampler functions that extrapolate x0. lms, ipndm and deis extrapolate the noise instead.
-_MULTISTEP = ("dpmpp_2m", "dpmpp_3m", "unipc", "res_multistep", "er_sde", "sa_solver")
+_MULTISTEP = ("dpmpp_2m", "res_multistep", "er_sde", "sa_solver")
+_BYPASSED = ("dpmpp_3m", "unipc")
 _ADDS_NOISE = ("sde", "ancestral", "sa_solver")
 
 
@@ -29,6 +32,7 @@ _ADDS_NOISE = ("sde", "ancestral", "sa_solver")
 class _Run:
     guided: Trajectory
     sampling: Any
+    bypass: Bypass | None
     unconditional: list[Tensor] = field(default_factory=list)  # this call's predictions without the prompt
 
 
@@ -70,7 +74,7 @@ class SamplerHook:
             seeds = seeds_from(noise if noise.any() else latent, turns(seed, len(noise)), len(guide.classes or ()))
             levels = [_noise_ratio(sampling, sigma) for sigma in sigmas.tolist()]
             guided = guide.begin(seeds, levels, limits=(low, high), multistep=_multistep(sampler))
-            self._run = _Run(guided, sampling)
+            self._run = _Run(guided, sampling, bypass := _bypass(sampler, guided))
             try:
                 result = sample(noise, latent, sampler, sigmas, *args, **kwargs)
             finally:
@@ -78,6 +82,9 @@ class SamplerHook:
             guided.finish()
             self.report.add(guide, guided, None if sigmas[-1] else _as_images(patcher.model.process_latent_in(result)))
         if sigmas[-1]:
+            if bypass:  # the next stage knows nothing of the moves
+                latents = patcher.model.process_latent_in(result)
+                result = patcher.model.process_latent_out(_moved(latents, bypass.offset_at(levels[-1])))
             hand_on(result, seeds)
         return result
 
@@ -85,12 +92,17 @@ class SamplerHook:
         """After the whole guider, since some guiders go on to scale what a CFG hook returns."""
         run = self._present_run()
         run.unconditional.clear()
-        denoised, sigma = predict(x, sigmas, *args, **kwargs), float(sigmas.flatten()[0])
+        level = _noise_ratio(run.sampling, sigma := float(sigmas.flatten()[0]))
+        scale = level / sigma if sigma and level < math.inf else 1  # a flow model's x holds only part of x0
+        if run.bypass:
+            x = _moved(x, run.bypass.offset_at(level) / scale)
+        denoised = predict(x, sigmas, *args, **kwargs)
         model_management.throw_exception_if_processing_interrupted()
-        level = _noise_ratio(run.sampling, sigma)
-        scaled = x * (level / sigma if sigma and level < math.inf else 1)  # a flow model's x holds only part of x0
         x0 = _as_images(denoised)
-        shift = (run.guided(_as_images(scaled), x0, level) - x0).reshape(denoised.shape).to(denoised.dtype)
+        shift = (run.guided(_as_images(x * scale), x0, level) - x0).reshape(denoised.shape).to(denoised.dtype)
+        if run.bypass:
+            run.bypass.take(shift, level)
+            return denoised
         for unconditional in run.unconditional:
             # CFG++ samplers have kept this tensor, to take their direction from. Unshifted, it would multiply the step.
             unconditional += shift
@@ -121,9 +133,22 @@ def check_guidable(model: Any) -> None:
         )
 
 
+def _name_of(sampler: Any) -> str:
+    return getattr(getattr(sampler, "sampler_function", None), "__name__", "").removeprefix("sample_")
+
+
+def _bypass(sampler: Any, guided: Trajectory) -> Bypass | None:
+    if not (name := _name_of(sampler)).startswith(_BYPASSED):
+        return None
+    return Bypass(guided.schedule, sampler.extra_options.get("eta", 1.0) if "sde" in name else 0)
+
+
+def _moved(latents: Tensor, offset: Tensor | float) -> Tensor:
+    return latents + torch.as_tensor(offset).to(latents)
+
+
 def _multistep(sampler: Any) -> Multistep:
-    name = getattr(getattr(sampler, "sampler_function", None), "__name__", "").removeprefix("sample_")
-    if not name.startswith(_MULTISTEP):
+    if not (name := _name_of(sampler)).startswith(_MULTISTEP):
         return None
     return "sde" if any(word in name for word in _ADDS_NOISE) else "ode"
 

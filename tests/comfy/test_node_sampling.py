@@ -23,7 +23,7 @@ def with_sampler(name, scheduler="karras", **options):
     return lambda model: sampler(model, GAUSSIAN[1], GAUSSIAN[2], **options)
 
 
-def stage(model, tiny, latent, start, end, steps=10):
+def stage(model, tiny, latent, start, end, steps=10, sampler_name="euler"):
     return Node(
         "KSamplerAdvanced",
         model=model,
@@ -34,7 +34,7 @@ def stage(model, tiny, latent, start, end, steps=10):
         noise_seed=100 if start else 1,
         steps=steps,
         cfg=1.0,
-        sampler_name="euler",
+        sampler_name=sampler_name,
         scheduler="normal",
         start_at_step=start,
         end_at_step=end,
@@ -67,6 +67,13 @@ def test_every_stock_sampler_is_moved_about_as_far(comfy, names):
     assert max(moved.values()) <= 1.5 * min(moved.values()), table
 
 
+def test_a_stage_of_a_third_order_sampler_hands_on_its_moves(comfy):
+    def first_stage(name):
+        return displacement(comfy, lambda model: stage(model, GAUSSIAN, GAUSSIAN[2], 0, 16, 20, name))
+
+    assert first_stage("uni_pc") == pytest.approx(first_stage("euler"), rel=0.3)
+
+
 def test_those_that_extrapolate_x0_are_recognised(comfy, names):
     guider = Node("BasicGuider", model=TOWARD_RAMP, conditioning=GAUSSIAN[1])
 
@@ -77,8 +84,9 @@ def test_those_that_extrapolate_x0_are_recognised(comfy, names):
     noisy = ("dpmpp_2m_sde", "dpmpp_3m_sde", "res_multistep_ancestral", "er_sde", "sa_solver")
     multistep = [name for name in names if name.startswith(("dpmpp_2m", "uni_pc", "res_multistep", *noisy))]
     assert [name for name in names if is_corrected(name, 5)] == multistep
-    # On short steps only those that add noise need it.
-    assert [name for name in multistep if is_corrected(name, 24)] == [n for n in multistep if n.startswith(noisy)]
+    # On short steps only those that add noise, or are of third order, need it.
+    always = [name for name in multistep if name.startswith(("uni_pc", *noisy))]
+    assert [name for name in multistep if is_corrected(name, 24)] == always
 
 
 @pytest.mark.parametrize("cfg", [1.0, 2.0])

@@ -68,8 +68,10 @@ def test_every_stock_sampler_is_moved_about_as_far(comfy, names):
 
 
 def test_a_stage_of_a_third_order_sampler_hands_on_its_moves(comfy):
+    """It ends early, while most of what guidance did is still held outside the sampler."""
+
     def first_stage(name):
-        return displacement(comfy, lambda model: stage(model, GAUSSIAN, GAUSSIAN[2], 0, 16, 20, name))
+        return displacement(comfy, lambda model: stage(model, GAUSSIAN, GAUSSIAN[2], 0, 8, 20, name))
 
     assert first_stage("uni_pc") == pytest.approx(first_stage("euler"), rel=0.3)
 

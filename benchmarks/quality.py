@@ -34,6 +34,7 @@ OWN_SAMPLERS = [("ddim", "even", 20), ("ddim", "karras", 12), ("ddpm", "even", 1
 OWN_SAMPLERS += [("dpmpp-2m", "even", 20), ("dpmpp-2m", "karras", 40), ("dpmpp-2m-sde", "karras", 20)]
 COMFY_SAMPLERS = [("dpmpp_2m", "karras", 20), ("dpmpp_3m_sde", "karras", 20), ("uni_pc", "normal", 12)]
 COMFY_SAMPLERS += [("heun", "karras", 12), ("euler_cfg_pp", "normal", 20)]
+COMFY_ROWS = [(*choice, 1) for choice in COMFY_SAMPLERS] + [("dpmpp_3m_sde", "karras", 20, s) for s in (0, 0.5)]
 
 
 @dataclass
@@ -106,9 +107,9 @@ def through_comfyui(bench, count=50):
 
     rows = {}
     with running_comfyui() as comfy:
-        for choice in COMFY_SAMPLERS:
+        for choice in COMFY_ROWS:
             if not (path := bench.output / f"comfyui-{'-'.join(map(str, choice))}.npy").exists():
-                np.save(path, steer(count, *choice, comfy=comfy))
+                np.save(path, steer(count, *choice[:3], comfy=comfy, strength=choice[3]))
             rows[" ".join(map(str, choice))] = classes_in_turn(np.load(path))
     bench.compare("comfyui", rows)
 

@@ -24,7 +24,7 @@ from .wires import EncoderChoice
 _NOT_IMAGES = ("Audio", "SVD", "SV3D", "Hunyuan3D", "Splat")  # some have latents shaped like a batch of images
 # How the names start of the sampler functions that extrapolate x0. lms, ipndm and deis extrapolate the noise instead.
 _MULTISTEP = ("dpmpp_2m", "res_multistep", "er_sde", "sa_solver")
-_BYPASSED = ("dpmpp_3m", "unipc")
+_BYPASSED = ("dpmpp_3m", "unipc")  # of third order, so they get no shift at all
 _ADDS_NOISE = ("sde", "ancestral", "sa_solver")
 
 

@@ -11,21 +11,17 @@ from comfy.patcher_extension import WrappersMP
 from torch import Tensor
 
 from ..repg.guidance import Guide, Trajectory
-from ..repg.guidance.bypass import Bypass
 from ..repg.guidance.host_seeds import hand_on, seeds_from
-from ..repg.guidance.schedule import Multistep
 from ..repg.settings.guidance import Guidance
 from ..repg.system.errors import RepgError
 from .advice import in_comfy_words
+from .bypass import Bypass
 from .latent_decoders import DecoderFactory
 from .run_report import RunReport
+from .solvers import bypass_for, multistep_of
 from .wires import EncoderChoice
 
 _NOT_IMAGES = ("Audio", "SVD", "SV3D", "Hunyuan3D", "Splat")  # some have latents shaped like a batch of images
-# How the names start of the sampler functions that extrapolate x0. lms, ipndm and deis extrapolate the noise instead.
-_MULTISTEP = ("dpmpp_2m", "res_multistep", "er_sde", "sa_solver")
-_BYPASSED = ("dpmpp_3m", "unipc")  # of third order, so they get no shift at all
-_ADDS_NOISE = ("sde", "ancestral", "sa_solver")
 
 
 @dataclass
@@ -73,8 +69,8 @@ class SamplerHook:
             guide = Guide(**replace(self.wanted, encoder=encoder, decoder=decoder).values())
             seeds = seeds_from(noise if noise.any() else latent, turns(seed, len(noise)), len(guide.classes or ()))
             levels = [_noise_ratio(sampling, sigma) for sigma in sigmas.tolist()]
-            guided = guide.begin(seeds, levels, limits=(low, high), multistep=_multistep(sampler))
-            self._run = _Run(guided, sampling, bypass := _bypass(sampler, guided))
+            guided = guide.begin(seeds, levels, limits=(low, high), multistep=multistep_of(sampler))
+            self._run = _Run(guided, sampling, bypass := bypass_for(sampler, guided))
             try:
                 result = sample(noise, latent, sampler, sigmas, *args, **kwargs)
             finally:
@@ -101,8 +97,7 @@ class SamplerHook:
         x0 = _as_images(denoised)
         shift = (run.guided(_as_images(x * scale), x0, level) - x0).reshape(denoised.shape).to(denoised.dtype)
         if run.bypass:
-            run.bypass.take(shift, level)
-            return denoised
+            shift = run.bypass.pass_on(denoised, shift, level)
         for unconditional in run.unconditional:
             # CFG++ samplers have kept this tensor, to take their direction from. Unshifted, it would multiply the step.
             unconditional += shift
@@ -133,24 +128,8 @@ def check_guidable(model: Any) -> None:
         )
 
 
-def _name_of(sampler: Any) -> str:
-    return getattr(getattr(sampler, "sampler_function", None), "__name__", "").removeprefix("sample_")
-
-
-def _bypass(sampler: Any, guided: Trajectory) -> Bypass | None:
-    if not (name := _name_of(sampler)).startswith(_BYPASSED):
-        return None
-    return Bypass(guided.schedule, sampler.extra_options.get("eta", 1.0) if "sde" in name else 0)
-
-
 def _moved(latents: Tensor, offset: Tensor | float) -> Tensor:
     return latents + torch.as_tensor(offset).to(latents)
-
-
-def _multistep(sampler: Any) -> Multistep:
-    if not (name := _name_of(sampler)).startswith(_MULTISTEP):
-        return None
-    return "sde" if any(word in name for word in _ADDS_NOISE) else "ode"
 
 
 def _as_images(latents: Tensor) -> Tensor:

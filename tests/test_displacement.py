@@ -109,6 +109,17 @@ def test_every_sampler_moves_an_image_about_as_far():
     assert 0 < max(found.values()) <= 1.5 * min(found.values()), found
 
 
+@pytest.mark.parametrize("algorithm", ["dpmsolver++", "sde-dpmsolver++"])
+def test_a_third_order_scheduler_is_guided_at_second_order(algorithm):
+    def drawn(order, **changes):
+        scheduler = diffusers.DPMSolverMultistepScheduler(solver_order=order, algorithm_type=algorithm, **KARRAS)
+        with repg.guided(pipeline := GaussianPipeline(scheduler=scheduler), **GUIDANCE | changes):
+            return pipeline(20)
+
+    assert torch.equal(drawn(3, window="0.01-200"), drawn(2, window="0.01-200"))
+    assert not torch.equal(drawn(3, window="0.01-1"), drawn(2, window="0.01-1"))  # its earlier steps are its own
+
+
 def test_more_steps_move_it_no_further():
     found = [in_own_sampler("dpmpp-2m", "karras", steps) for steps in (20, 40, 100)]
     assert 0 < max(found) <= 1.5 * min(found), found

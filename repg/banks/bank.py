@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from ..encoders import EncoderSpec
+from ..imaging import layouts
 from ..labels.classes import ClassList
 from ..system import limits
 from ..system.errors import RepgError
@@ -20,7 +21,7 @@ from .header import BANK_FORMAT, SUFFIX, find_bank, read_header, reading
 from .space import Space
 
 _TENSORS: tuple[str, ...] = ("prototypes", "labels", "counts", "colours", "thumbnails", "pool", "pool_labels")
-_TENSORS += ("looks", "textures", "weights", "nearness")
+_TENSORS += ("looks", "textures", "weights", "nearness", "layouts")
 _FACTS = ("classes", "selection", "k", "accuracy", "accuracy_images", "skipped", "image_side")
 
 
@@ -35,6 +36,7 @@ class Bank:
     selection: str
     k: int
     colours: Tensor | None = None  # (class, 4, 3): the mean of its images' mean colours, then their covariance
+    layouts: Tensor | None = None  # (class, 193, 192): the mean of its images' layouts, then their covariance
     looks: Tensor | None = None  # (prototype, 4, 3): its image's mean colour, then the covariance of its pixels
     textures: Tensor | None = None  # (prototype, token): its image's mean patch token, in a bank of one class
     weights: Tensor | None = None  # (prototype,): how often each is drawn, against the rest of its class
@@ -62,7 +64,7 @@ class Bank:
         if self.origin:
             return self.origin
         tensors = [self.prototypes, self.labels, self.counts, self.colours, self.space.centre, self.space.whitening]
-        tensors += [self.looks, self.textures, self.weights, self.nearness]
+        tensors += [self.looks, self.textures, self.weights, self.nearness, self.layouts]
         encoder = self.encoder.name, self.encoder.size, self.encoder.weights_hash, self.image_side
         return digest(encoder, self.classes, weights_hash(tensor for tensor in tensors if tensor is not None))
 
@@ -133,13 +135,14 @@ def _check(bank: Bank) -> None:
     if not all(isinstance(number, int) for number in numbers) or not isinstance(bank.accuracy or 0.0, float):
         raise ValueError("its header has text in place of a number")
     pooled = 0 if bank.pool is None else len(bank.pool)
-    layout = [
+    expected = [
         (bank.prototypes, (rows, width), torch.float32),
         (bank.labels, (rows,), torch.int64),
         (bank.counts, (classes,), torch.int64),
         (bank.space.centre, (width,), torch.float32),
         (bank.space.whitening, (width, width), torch.float32),
         (bank.colours, (classes, 4, 3), torch.float32),
+        (bank.layouts, (classes, 1 + layouts.WIDTH, layouts.WIDTH), torch.float32),
         (bank.looks, (rows, 4, 3), torch.float32),
         (bank.textures, (rows, 0 if bank.textures is None else bank.textures.shape[-1]), torch.float32),
         (bank.weights, (rows,), torch.float32),
@@ -148,8 +151,8 @@ def _check(bank: Bank) -> None:
         (bank.pool_labels, (pooled,), torch.int64),
     ]
     if bank.thumbnails is not None:
-        layout.append((bank.thumbnails, (rows, *[bank.thumbnails.shape[1]] * 2, 3), torch.uint8))
-    for tensor, shape, dtype in layout:
+        expected.append((bank.thumbnails, (rows, *[bank.thumbnails.shape[1]] * 2, 3), torch.uint8))
+    for tensor, shape, dtype in expected:
         if tensor is not None and (tensor.shape != shape or tensor.dtype != dtype or not tensor.isfinite().all()):
             raise ValueError("a tensor has the wrong shape or values")
     if bank.weights is not None and bank.weights.min() <= 0:

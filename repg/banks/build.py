@@ -22,6 +22,7 @@ from ..system.hardware import Hardware
 from ..system.progress import Progress, silent
 from . import portraits
 from .bank import Bank
+from .class_statistics import class_layouts, gaussians
 from .masked_photos import MaskedPhotos
 from .selection import held_out, select_prototypes
 
@@ -83,7 +84,8 @@ def reselect(bank: Bank, k: int | None, select: str | None) -> Bank:
     similarity = bank.space(chosen.prototypes) @ bank.space(bank.prototypes).T
     alike = similarity.masked_fill(chosen.labels[:, None] != bank.labels, -2).argmax(1)
     looks, textures = (None if kept is None else kept[alike] for kept in (bank.looks, bank.textures))
-    return replace(chosen, colours=bank.colours, looks=looks, textures=textures, image_side=bank.image_side)
+    of_classes = replace(chosen, colours=bank.colours, layouts=bank.layouts, image_side=bank.image_side)
+    return replace(of_classes, looks=looks, textures=textures)
 
 
 def _checked_weights(given: str | Sequence[float], images: ImageSet, k: int, select: str) -> Tensor:
@@ -141,7 +143,8 @@ def _from_images(
     thumbnails, looks = portraits.thumbnails_and_looks(images, places.tolist())
     return replace(
         bank,
-        colours=_colour_statistics(features.read("colour")[used[features.readable]] / 127.5 - 1, labels[used]),
+        colours=gaussians(features.read("colour")[used[features.readable]] / 127.5 - 1, labels[used]),
+        layouts=class_layouts(images, labels),
         looks=looks,
         textures=portraits.textures(images, places.tolist(), encoder) if len(classes) == 1 else None,
         weights=None if weights is None else weights[places],
@@ -149,11 +152,6 @@ def _from_images(
         skipped=int((~features.readable).sum()),
         image_side=max(map(max, images.sizes())) if images.is_small else None,
     )
-
-
-def _colour_statistics(colours: Tensor, labels: Tensor) -> Tensor:
-    groups = colours[labels.argsort()].split(labels.bincount().tolist())
-    return torch.stack([torch.cat([group.mean(0, keepdim=True), group.T.cov(correction=0)]) for group in groups])
 
 
 def _spec_of_features(

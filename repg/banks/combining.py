@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..system.files import digest
 from .bank import Bank
+from .class_statistics import MOST_LAYOUT_CLASSES, mixed
 from .space import Space
 
 
@@ -35,8 +36,13 @@ def join(banks: Sequence[Bank]) -> Bank:
         features = [bank.prototypes if bank.pool is None else bank.pool for bank in banks]
         members = [renumbered[bank][bank.labels if bank.pool is None else bank.pool_labels] for bank in banks]
         space = Space.fit(torch.cat(features), torch.cat(members))
-    colours = [bank.colours for bank in banks if bank.colours is not None]
-    shares, sides = own_counts / counts[owners], [bank.image_side for bank in banks]
+
+    def by_class(parts: list[Tensor | None]) -> Tensor | None:
+        """None unless all the banks have these Gaussians."""
+        present = [part for part in parts if part is not None]
+        return mixed(torch.cat(present), own_counts / counts[owners], owners) if len(present) == len(banks) else None
+
+    sides = [bank.image_side for bank in banks]
     return Bank(
         banks[0].encoder,
         classes,
@@ -46,7 +52,8 @@ def join(banks: Sequence[Bank]) -> Bank:
         space,
         selection="combined",
         k=int(labels.bincount().max()),
-        colours=_mixed_colours(torch.cat(colours), shares, owners) if len(colours) == len(banks) else None,
+        colours=by_class([bank.colours for bank in banks]),
+        layouts=by_class([bank.layouts for bank in banks]) if len(classes) <= MOST_LAYOUT_CLASSES else None,
         looks=by_prototype([bank.looks for bank in banks]),
         textures=by_prototype([bank.textures for bank in banks], absent=0),
         weights=by_prototype([bank.weights for bank in banks], absent=1),
@@ -56,15 +63,3 @@ def join(banks: Sequence[Bank]) -> Bank:
         image_side=None if None in sides else max(filter(None, sides)),
         origin=digest([bank.identity for bank in banks]) if any(bank.origin for bank in banks) else None,
     )
-
-
-def _mixed_colours(colours: Tensor, shares: Tensor, owners: Tensor) -> Tensor:
-    """The law of total variance: within each part of a class, and between the parts."""
-
-    def by_class(values: Tensor) -> Tensor:
-        totals = values.new_zeros(int(owners.max()) + 1, *values.shape[1:])
-        return totals.index_add_(0, owners, shares[:, None, None] * values)
-
-    means = by_class(colours[:, :1])
-    offsets = colours[:, :1] - means[owners]
-    return torch.cat([means, by_class(colours[:, 1:] + offsets.mT @ offsets)], 1)

@@ -11,7 +11,7 @@ from safetensors import safe_open
 from ..system.errors import RepgError, explained
 from ..system.files import StrPath, check_format
 
-BANK_FORMAT = 2
+BANK_FORMAT = 3
 SUFFIX = ".safetensors"
 
 

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal
 
@@ -33,6 +33,11 @@ class Step:
     def kept(self) -> float:
         """The share of its noise that a deterministic step keeps."""
         return self.next_sigma / self.sigma
+
+    def within(self, window: Range) -> "Step | None":
+        """With its span cut to a narrower window. None if it hardly crosses that."""
+        step = replace(self, span=min(self.span, _overlap(self.sigma, self.next_sigma, window)))
+        return step if _counts(step) else None
 
 
 class Schedule:

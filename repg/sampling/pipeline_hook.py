@@ -94,6 +94,8 @@ class PipelineHook:
         if (guided := self._guided_output(fed, output, float(timestep))) is not output:
             model_output = model_output.clone()
             model_output[:images, :channels] = self._pack(guided, sample)
+        if self._trajectory and self._trajectory.guided_steps:
+            self.levels.hold_to_second_order()
         result = step(model_output, timestep, sample, *args, **kwargs)
         self._latents = result[0]
         return result

@@ -30,6 +30,11 @@ class SchedulerLevels:
             return None
         return "sde" if algorithm in ("sde-dpmsolver++", "data_prediction") else "ode"
 
+    def hold_to_second_order(self) -> None:
+        """For the next step. A third order would take the model's answer to each move for a trend, and make grain."""
+        if self.multistep:  # these all warm up to their order, by counting the steps that they remember
+            self.scheduler.lower_order_nums = min(self.scheduler.lower_order_nums, 1)
+
     def mixture(self, timestep: float) -> tuple[float, float]:
         """(signal, noise) such that `model_input` is signal * x0 + noise * epsilon."""
         if self.process == "edm":

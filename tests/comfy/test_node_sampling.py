@@ -9,13 +9,15 @@ from graph_parts import BANK, GAUSSIAN, SD, change, draw
 
 pytestmark = [pytest.mark.comfy, pytest.mark.slow]
 
-TOWARD_RAMP = guidance(GAUSSIAN[0], Node("RepGLoadPrototypes", bank="ramp.safetensors")[0], aim="steer", strength=0.3)
+RAMP = Node("RepGLoadPrototypes", bank="ramp.safetensors")[0]
+TOWARD_RAMP, BARELY = (guidance(GAUSSIAN[0], RAMP, aim="steer", strength=strength) for strength in (0.3, 1e-4))
 FLUX = Node("TinyModel", family="flux", shape="3x16x6x8")
+OVERSHOOTING = ("dpmpp_3m_sde", "dpmpp_2m_sde_heun")
 
 
-def displacement(comfy, sample):
+def displacement(comfy, sample, start=GAUSSIAN[0]):
     """How far guidance moved the finished images, where `sample` gives a model's latent."""
-    return np.sqrt(np.mean((comfy.latent(sample(TOWARD_RAMP)) - comfy.latent(sample(GAUSSIAN[0]))) ** 2))
+    return np.sqrt(np.mean((comfy.latent(sample(TOWARD_RAMP)) - comfy.latent(sample(start))) ** 2))
 
 
 def with_sampler(name, scheduler="karras", **options):
@@ -60,11 +62,26 @@ def names(comfy):
 
 
 def test_every_stock_sampler_is_moved_about_as_far(comfy, names):
-    moved = {name: displacement(comfy, with_sampler(name)) for name in names}
+    # Any guidance at all takes the overshoot out of some, and that is no move toward the target.
+    starts = {name: BARELY if name.startswith(OVERSHOOTING) else GAUSSIAN[0] for name in names}
+    moved = {name: displacement(comfy, with_sampler(name), starts[name]) for name in names}
     table = "\n".join(f"{name} {moved[name]:.4f}" for name in sorted(moved, key=moved.get))
     print(table)
     assert len(names) > 40 and min(moved.values()) > 0.01
     assert max(moved.values()) <= 1.5 * min(moved.values()), table
+
+
+@pytest.mark.parametrize(("loaded", "scheduler"), [(GAUSSIAN, "karras"), (FLUX, "simple")])
+def test_samplers_that_would_overshoot_follow_the_midpoint_once_guided(comfy, loaded, scheduler):
+    """Otherwise steering gives grainy pictures."""
+
+    def gaps(model):
+        names = ("dpmpp_2m_sde", *OVERSHOOTING)
+        midpoint, *others = (draw(comfy, model, loaded, steps=12, sampler_name=n, scheduler=scheduler) for n in names)
+        return np.array([change(other, midpoint).mean() for other in others])
+
+    guided = guidance(loaded[0], BANK, class_name="all", aim="steer", strength=0.01)
+    assert (gaps(guided) < 0.1 * gaps(loaded[0])).all()
 
 
 def test_a_stage_of_a_third_order_sampler_hands_on_its_moves(comfy):

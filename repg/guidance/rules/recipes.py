@@ -17,6 +17,9 @@ class Recipe:
     texture: float = 0  # the weight of the mean patch token in the loss
     follows_nearest: bool = False  # the target is the prototype that the image is most like, until it looks real
     palette: str | None = None  # take colours from the target's "class", or from its own "photo"
+    easing: Range = (0, 1)  # the chances of missing the target at which there is no step, and a full one
+    layout: float = 0  # the weight of the class's layout, which acts at all levels above `layout_until`
+    layout_until: float = 1.5
 
     def window_at(self, scale: float) -> Range:
         return self.window[0] * scale, self.window[1] * scale
@@ -27,3 +30,5 @@ RECIPES = {
     "steer": Recipe(0.7, (0.07, 8), toward_mean=0.5, taper=0.5, low_pass=0.2, palette="class"),
     "resemble": Recipe(0.55, (0.07, 8), taper=0.1, colour_kept=0.6, views=3, texture=1.5, palette="photo"),
 }
+# For a pixel model, and a bank that has layouts. They settle the picture, and the encoder has less left to do.
+STEER_FROM_LAYOUT = Recipe(RECIPES["steer"].strength, (0.07, 2.4), taper=0.5, easing=(0.5, 0.85), layout=2)

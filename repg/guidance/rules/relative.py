@@ -1,6 +1,7 @@
 """repg's own rule. A step moves x by a fixed share of the noise that is left, whatever the encoder or sampler."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,14 @@ from ...encoders import Encoder
 from ...encoders.damping import damped_backward
 from ...settings.guidance import Guidance
 from .. import shaping, spectrum
-from ..decoders import Decoder
+from ..decoders import PIXELS, Decoder
+from ..layout import Layout
 from ..losses import miss_probability
 from ..objective import Objective
 from ..palette import Palette
 from ..schedule import Range, size_scale
 from .base import Call, Rule
-from .recipes import RECIPES
+from .recipes import RECIPES, STEER_FROM_LAYOUT
 
 _DAMPING = 0.6  # of the gradient through each residual branch
 _LONGEST_SPAN = 0.58  # a longer step gets no longer move: one gradient is trusted only so far
@@ -37,13 +39,17 @@ class Reading:
 
 
 class Relative(Rule):
-    revision = 2
+    revision = 3
     leaves_last_step = True
 
     def __init__(self, wanted: Guidance, encoder: Encoder, decoder: Decoder) -> None:
         super().__init__(wanted, encoder, decoder)
         bank, device, self.recipe = wanted.prototypes, encoder.hardware.device, RECIPES[str(wanted.aim)]
+        if wanted.aim == "steer" and wanted.colour and decoder is PIXELS and bank.layouts is not None:
+            self.recipe = STEER_FROM_LAYOUT
         self.objective = Objective(wanted, bank.space, device, self.recipe.toward_mean)
+        self.layout = Layout(bank, device, self.objective.dtype) if self.recipe.layout else None
+        self.colour = (wanted.colour or 0) * min(self.strength / self.recipe.strength, 1)
         self.real_nearness = bank.real_nearness if self.recipe.follows_nearest else None
         has_textures = self.recipe.texture and bank.textures is not None and not callable(wanted.loss)
         self.textures = F.normalize(bank.textures.to(device)) if has_textures else None
@@ -57,9 +63,21 @@ class Relative(Rule):
         return {"aim": aim, "strength": recipe.strength, "temperature": 0.2, "colour": 1.0 if recipe.palette else None}
 
     def window(self, scale: float) -> Range:
-        return self.recipe.window_at(scale)
+        low, high = self.recipe.window_at(scale)
+        return low, math.inf if self.layout else high
 
     def shift(self, call: Call) -> Tensor:
+        if not self.layout:
+            return self._toward_target(call)
+        scale, shift = size_scale(*call.x0.shape[2:]), torch.zeros_like(call.x0, dtype=self.objective.dtype)
+        if early := call.step.within((self.recipe.layout_until * scale, math.inf)):
+            weight = self.recipe.layout * self.colour * math.expm1(-early.span) / (early.kept - 1)
+            shift += weight * self.layout.shift(call.x.to(shift.dtype), call.sigma, call.targets)
+        if late := call.step if self.wanted.window else call.step.within(self.recipe.window_at(scale)):
+            shift += self._toward_target(replace(call, step=late))
+        return shift
+
+    def _toward_target(self, call: Call) -> Tensor:
         reading, kept, scale = self.read(call), call.step.kept, size_scale(*call.x0.shape[2:])
         x0, level = call.x0.to(reading.gradient.dtype), call.sigma / scale
         gradient = reading.gradient
@@ -73,7 +91,7 @@ class Relative(Rule):
         colours = self.decoder.colour_axes(x0)
         move = spectrum.keep_power(torch.lerp(x0, call.x.to(x0.dtype), kept), move, colours.lightness)
         if self.palette:
-            pace = (self.wanted.colour or 0) * min(self.strength / self.recipe.strength, 1) * call.step.span
+            pace = self.colour * call.step.span
             move = move + self.palette.move(x0, reading.images, call.targets, colours, level, kept, pace)
         return move / (1 - kept)  # a deterministic step takes this share of a shift
 
@@ -110,5 +128,6 @@ class Relative(Rule):
             mean, deviation = self.real_nearness
             return ((mean - nearness) / (_EASING_WIDTH * max(deviation, 0.02))).clamp(0, 1)
         if self.objective.loss == "contrastive" and self.textures is None:
-            return miss_probability(losses, self.objective.rivals_per_class)
+            miss, (none, full) = miss_probability(losses, self.objective.rivals_per_class), self.recipe.easing
+            return ((miss - none) / (full - none)).clamp(0, 1)
         return torch.ones_like(losses)

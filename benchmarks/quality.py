@@ -33,8 +33,8 @@ PLAIN_DIT = DIT | {"strength": 0}
 OWN_SAMPLERS = [("ddim", "even", 20), ("ddim", "karras", 12), ("ddpm", "even", 12), ("ddpm", "karras", 20)]
 OWN_SAMPLERS += [("dpmpp-2m", "even", 20), ("dpmpp-2m", "karras", 40), ("dpmpp-2m-sde", "karras", 20)]
 COMFY_SAMPLERS = [("dpmpp_2m", "karras", 20), ("dpmpp_3m_sde", "karras", 20), ("uni_pc", "normal", 12)]
-COMFY_SAMPLERS += [("heun", "karras", 12), ("euler_cfg_pp", "normal", 20)]
-COMFY_ROWS = [(*choice, 1) for choice in COMFY_SAMPLERS] + [("dpmpp_3m_sde", "karras", 20, s) for s in (0, 0.5)]
+COMFY_SAMPLERS += [("heun", "karras", 12), ("euler_cfg_pp", "normal", 20), ("sa_solver", "karras", 20)]
+COMFY_ROWS = [(*choice, 1) for choice in COMFY_SAMPLERS] + [("dpmpp_3m_sde", "karras", 20, 0)]
 
 
 @dataclass
@@ -90,9 +90,12 @@ def studies():
         for suffix, interval in (("", {}), (", in an interval", {"cfg_interval": "0.3-5"}))
         for name, wanted in (("CFG", PLAIN_DIT), ("CFG and refine", DIT))
     }
+    no_layouts = replace(repg.load_bank("cifar10"), layouts=None)
     samplers = {" ".join(map(str, choice)): STEER | on_sampler(*choice) for choice in OWN_SAMPLERS}
     return {
         "headline": (1000, {"unguided": PLAIN, "refine": {}, "steer": STEER}),
+        "layouts": (1000, {"steer": STEER, "no layouts": STEER | {"prototypes": no_layouts}}),
+        "layouts-alone": (100, {"steer": STEER, "random direction": STEER | {"control": True}}),
         "controls": (300, {"unguided": PLAIN, "refine": {}} | controls),
         "samplers": (50, {"default": STEER} | samplers),
         "few-steps": (50, few),
@@ -121,6 +124,17 @@ def at_128_px(bench, count=100):
     small = shrunk(torch.from_numpy(pixels(large)).permute(0, 3, 1, 2) / 127.5 - 1, 4)
     rows = {"32 px": pixels(bench.run(count, STEER)), "128 px": to_uint8(small)}
     bench.compare("128-px", {name: classes_in_turn(images) for name, images in rows.items()})
+
+
+def narrow_bank(bench, count=40, classes=("3", "7")):
+    """Cats and horses: a bank that holds far less than the model draws."""
+    train = repg.open_images(bench.data / "cifar10-train-2k.zip")
+    names = train.labels.indexes.astype(str)
+    wanted = np.isin(names, classes)
+    bank = repg.build_bank(repg.ImageArray(pixels(train)[wanted], Labels.from_names(names[wanted].tolist())))
+    banks = {"steer": bank, "no layouts": replace(bank, layouts=None)}
+    runs = {name: bench.run(count, STEER | {"prototypes": chosen}) for name, chosen in banks.items()}
+    bench.compare("narrow-bank", {name: repg.ImageArray(pixels(run), run.labels) for name, run in runs.items()})
 
 
 def one_photo_a_class(bench, count=200):
@@ -201,6 +215,7 @@ def main():
     bench = Bench(args.data, args.output, repg.Evaluation(inception_weights=args.inception, resize_reference=True))
     jobs = {name: partial(Bench.study, name=name, count=n, variants=rows) for name, (n, rows) in studies().items()}
     jobs |= {"comfyui": through_comfyui, "128-px": at_128_px, "one-photo": one_photo_a_class}
+    jobs |= {"narrow-bank": narrow_bank}
     jobs |= {"dit-decoders": dit_decoders, "floors": refine_floors, "grids": draw_grids}
     for name in args.studies or jobs:
         jobs[name](bench)

@@ -26,3 +26,8 @@ def contrastive_loss(similarity: Tensor, target: Tensor, rivals: Tensor, tempera
 def miss_probability(contrastive_losses: Tensor, rivals_per_class: float) -> Tensor:
     """1 - p(target), with each rival class counted once however many prototypes it has. Near 0 on arrival."""
     return (contrastive_losses.expm1() / rivals_per_class).log().sigmoid()
+
+
+def lead(contrastive_losses: Tensor, rivals: float, temperature: float) -> Tensor:
+    """The target's cosine less a soft mean of its rivals'. Unlike a probability, it does not depend on their number."""
+    return -temperature * (contrastive_losses.expm1() / rivals).log()

@@ -25,6 +25,7 @@ class Objective:
         self.prototypes = F.normalize(torch.lerp(self.own, means[self.labels], toward_mean))
         self.negatives = self.embed(negatives.prototypes.to(device)) if negatives else None
         self.rivals_per_class = len((negatives or bank).prototypes) / len((negatives or bank).classes)
+        self.rivals = len(negatives.prototypes) if negatives else len(bank.prototypes) - self.rivals_per_class
 
     def embed(self, features: Tensor) -> Tensor:
         """Unit vectors, whose dot products are similarities."""

@@ -22,14 +22,15 @@ _CLEAR_FROM = 2.0  # the noise level below which x0 shows its contrast
 
 
 class Palette:
-    def __init__(self, bank: Bank, from_photo: bool, device: torch.device) -> None:
-        """With `from_photo` an image takes the colours of its prototype's own photo, and otherwise of its class."""
+    def __init__(self, bank: Bank, source: str, device: torch.device) -> None:
+        """An image takes the colours of its prototype's own "photo" or of its "class", or only that "contrast"."""
         assert bank.colours is not None
+        from_photo = source == "photo"
         own = from_photo and bank.looks is not None
         colours, trust = bank.colours[bank.labels], (bank.counts / (bank.counts + _HALF_TRUST))[bank.labels]
         self.means = (bank.looks if own and bank.looks is not None else colours)[:, 0].to(device)
         self.roots = (_root(colours[:, 1:]) * (not own)).to(device)
-        self.trust = (torch.ones_like(trust) if from_photo else trust).to(device)
+        self.trust = (torch.ones_like(trust) if from_photo else trust * (source == "class")).to(device)
         self.spreads = None if bank.looks is None else bank.looks[:, 1:].to(device)
         self.from_photo, self.rate = from_photo, 1.0 if from_photo else 0.5
 

@@ -16,8 +16,8 @@ class Recipe:
     views: int = 1
     texture: float = 0  # the weight of the mean patch token in the loss
     follows_nearest: bool = False  # the target is the prototype that the image is most like, until it looks real
-    palette: str | None = None  # take colours from the target's "class", or from its own "photo"
-    easing: Range = (0, 1)  # the chances of missing the target at which there is no step, and a full one
+    palette: str | None = None  # take colours from the target's "class" or its own "photo", or only its "contrast"
+    easing: Range | None = None  # the leads over the rivals that get a full step and none, over real images' nearness
     layout: float = 0  # the weight of the class's layout, which acts at all levels above `layout_until`
     layout_until: float = 1.5
 
@@ -31,4 +31,6 @@ RECIPES = {
     "resemble": Recipe(0.55, (0.07, 8), taper=0.1, colour_kept=0.6, views=3, texture=1.5, palette="photo"),
 }
 # For a pixel model, and a bank that has layouts. They settle the picture, and the encoder has less left to do.
-STEER_FROM_LAYOUT = Recipe(RECIPES["steer"].strength, (0.07, 2.4), taper=0.5, easing=(0.5, 0.85), layout=2)
+STEER_FROM_LAYOUT = Recipe(
+    RECIPES["steer"].strength, (0.07, 2.4), taper=0.5, palette="contrast", easing=(0.2, 1.05), layout=2
+)

@@ -15,7 +15,7 @@ from ...settings.guidance import Guidance
 from .. import shaping, spectrum
 from ..decoders import PIXELS, Decoder
 from ..layout import Layout
-from ..losses import miss_probability
+from ..losses import lead, miss_probability
 from ..objective import Objective
 from ..palette import Palette
 from ..schedule import Range, size_scale
@@ -50,12 +50,12 @@ class Relative(Rule):
         self.objective = Objective(wanted, bank.space, device, self.recipe.toward_mean)
         self.layout = Layout(bank, device, self.objective.dtype) if self.recipe.layout else None
         self.colour = (wanted.colour or 0) * min(self.strength / self.recipe.strength, 1)
-        self.real_nearness = bank.real_nearness if self.recipe.follows_nearest else None
+        self.real_nearness = bank.real_nearness if self.recipe.follows_nearest or self.recipe.easing else None
         has_textures = self.recipe.texture and bank.textures is not None and not callable(wanted.loss)
         self.textures = F.normalize(bank.textures.to(device)) if has_textures else None
         self.palette = None
         if self.recipe.palette and wanted.colour and bank.colours is not None:
-            self.palette = Palette(bank, self.recipe.palette == "photo", device)
+            self.palette = Palette(bank, self.recipe.palette, device)
 
     @classmethod
     def defaults(cls, aim: str) -> dict[str, Any]:
@@ -72,7 +72,7 @@ class Relative(Rule):
         scale, shift = size_scale(*call.x0.shape[2:]), torch.zeros_like(call.x0, dtype=self.objective.dtype)
         if early := call.step.within((self.recipe.layout_until * scale, math.inf)):
             weight = self.recipe.layout * self.colour * math.expm1(-early.span) / (early.kept - 1)
-            shift += weight * self.layout.shift(call.x.to(shift.dtype), call.sigma, call.targets)
+            shift += weight * self.layout.shift(call.x.to(shift), call.x0.to(shift), call.sigma, call.targets)
         if late := call.step if self.wanted.window else call.step.within(self.recipe.window_at(scale)):
             shift += self._toward_target(replace(call, step=late))
         return shift
@@ -124,10 +124,13 @@ class Relative(Rule):
         return torch.autograd.grad(-losses.sum(), images)[0], losses.detach(), need
 
     def _need(self, losses: Tensor, nearness: Tensor) -> Tensor:
-        if self.real_nearness:
-            mean, deviation = self.real_nearness
+        objective, real = self.objective, self.real_nearness
+        if self.recipe.follows_nearest and real:
+            mean, deviation = real
             return ((mean - nearness) / (_EASING_WIDTH * max(deviation, 0.02))).clamp(0, 1)
-        if self.objective.loss == "contrastive" and self.textures is None:
-            miss, (none, full) = miss_probability(losses, self.objective.rivals_per_class), self.recipe.easing
-            return ((miss - none) / (full - none)).clamp(0, 1)
-        return torch.ones_like(losses)
+        if objective.loss != "contrastive" or self.textures is not None:
+            return torch.ones_like(losses)
+        if self.recipe.easing and real:
+            full, none = (share * real[0] for share in self.recipe.easing)
+            return ((none - lead(losses, objective.rivals, objective.temperature)) / (none - full)).clamp(0, 1)
+        return miss_probability(losses, objective.rivals_per_class)

@@ -32,7 +32,7 @@ def strength_input() -> Any:
 
 
 def colour_input() -> Any:
-    tooltip = "How much of the real images' colour and contrast to take. The aim refine takes none."
+    tooltip = "How much of the real images' colour, layout and contrast to take. The aim refine takes none."
     return io.Float.Input("colour", default=1.0, min=0.0, max=1.0, step=0.05, optional=True, tooltip=tooltip)
 
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from .system.errors import RepgError
     from .system.hardware import Hardware
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Imported on first use, so that `repg --help` does not wait for torch.
 _MODULES = {

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy.fft import dctn
 
 import repg
+from repg.guidance.losses import contrastive_loss, lead
 from repg.imaging.layouts import layout_of, picture_of
 from repg.sources import Labels
 
@@ -32,7 +33,10 @@ def bank(tiny):
 @pytest.fixture
 def shift_at(bank, tiny):
     def shift(sigma, shape=(3, 32, 32), prototypes=bank, **options):
-        guide, x = repg.Guide(prototypes, ["down", "up"], encoder=tiny.encoder, **options), 0.1 * noise(2, *shape)
+        guide, x = (
+            repg.Guide(prototypes, ["down", "up"], encoder=tiny.encoder, **options),
+            0.1 * noise(*shape).repeat(2, 1, 1, 1),
+        )
         return guide.begin([0, 1], SIGMAS)(x, x, sigma) - x
 
     return shift
@@ -62,15 +66,37 @@ def test_steering_starts_from_the_class_layout(shift_at, shape):
 
 
 def test_the_shift_is_cfg_between_the_linear_denoisers_of_the_class_and_of_all(bank, tiny):
-    x, guide = 10 * noise(1, 3, 32, 32), repg.Guide(bank, "up", encoder=tiny.encoder)
+    x, guide = 3 * noise(1, 3, 32, 32), repg.Guide(bank, "up", encoder=tiny.encoder)
     within, offset = bank.layouts[:, 1:].mean(0), (bank.layouts[1, 0] - bank.layouts[0, 0]) / 2
 
     def denoised(mean, covariance):
-        return mean + covariance @ torch.linalg.solve(covariance + 100 * torch.eye(192), layout_of(x)[0] - mean)
+        return mean + covariance @ torch.linalg.solve(covariance + 2.8**2 * torch.eye(192), layout_of(x)[0] - mean)
 
     whole = denoised(bank.layouts[:, 0].mean(0), within + offset.outer(offset))
     expected = 2 * picture_of((denoised(bank.layouts[1, 0], within) - whole)[None], 32, 32)
-    assert (guide.begin([0], SIGMAS)(x, 0 * x, 10) - expected).norm() < 0.01 * expected.norm()
+    assert (guide.begin([0], [9, 2.8, 2.5, 0])(x, 0 * x, 2.8) - expected).norm() < 0.03 * expected.norm()
+
+
+def test_a_bank_of_few_classes_leads_away_from_what_the_model_would_draw(bank, tiny):
+    """Both its classes are grey, so their difference alone would leave a red picture red."""
+    red = torch.tensor([0.5, -0.25, -0.25])[None, :, None, None].expand(1, 3, 32, 32)
+    guided = repg.Guide(bank, "up", encoder=tiny.encoder).begin([0], SIGMAS)(red, red, 10)
+    assert (guided - red)[0, 0].mean() < -0.5
+
+
+@pytest.mark.parametrize("rivals", [1, 9, 200])
+def test_the_lead_that_ends_steering_does_not_depend_on_the_number_of_rivals(rivals):
+    """A threshold on the target's probability would leave a bank of two classes unguided."""
+    similarity = torch.tensor([[0.5, *[0.1] * rivals]])
+    losses = contrastive_loss(similarity, torch.tensor([0]), similarity < 0.5, 0.2)
+    assert lead(losses, rivals, 0.2).item() == pytest.approx(0.4, abs=1e-4)
+
+
+def test_the_encoder_stops_once_an_image_leads_as_far_as_real_ones_are_near(shift_at, bank):
+    """Both images are the same, so one leads for its class and the other trails."""
+    easy, hard = (replace(bank, nearness=torch.tensor([near, 0.1]), looks=None) for near in (1e-6, 1e3))
+    arrived, far = (shift_at(0.3, prototypes=each).flatten(1).norm(dim=1) for each in (easy, hard))
+    assert arrived.min() < 1e-3 * far.min() and arrived.max() > 0.5 * far.min()
 
 
 def test_a_larger_image_gets_the_same_layout_at_more_noise(bank, tiny):

@@ -19,6 +19,12 @@ def test_bank():
     assert repg.contact_sheet(bank).height == 130
 
 
+def test_bank_of_format_2_keeps_its_identity_so_that_its_runs_resume():
+    bank = repg.load_bank(FIXTURES / "format-2/bank.safetensors")
+    assert bank.weights.tolist() == [1, 2, 3] and bank.textures.shape == (3, 384) and bank.looks.shape == (3, 4, 3)
+    assert bank.identity == "960cd95f3790c8fb"
+
+
 def test_run_opens_compares_and_resumes(tmp_path):
     run = repg.Run(folder := shutil.copytree(V1 / "run", tmp_path / "run"))
     assert run.seeds == [0, 1] and [run.labels.classes[i] for i in run.labels.indexes] == ["blue", "red"]

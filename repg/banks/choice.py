@@ -112,4 +112,5 @@ def _made_from(source: ImageSet | FeatureSet, bank: Bank) -> Bank:
     """Known by what it was made from, since its rounding varies by machine."""
     labels = source.labels and source.labels.indexes.tolist()
     facts = [source.fingerprint, labels, bank.classes, bank.encoder, bank.k, bank.selection]
+    facts += [] if bank.layouts is None else ["layouts"]
     return replace(bank, origin=digest(*facts, *([] if bank.weights is None else bank.weights.tolist())))

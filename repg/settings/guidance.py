@@ -55,7 +55,7 @@ class Guidance(BankOptions):
     negatives: Any = option(str, "A bank or images to move away from.", names=SHIPPED_BANKS)
     aim: str | None = option(str, "Mend the model's subject, supply a class, or look like photos.", choices=AIMS)
     strength: float | None = option(float, "How hard to guide; 0 is unguided. Gamma, for the paper's rules.", least=0)
-    colour: float | None = option(float, "How much of the bank's colour and contrast to take, 0 to 1.", most=1)
+    colour: float | None = option(float, "How much of the bank's colour, layout and contrast to take, 0 to 1.", most=1)
     window: str | None = option(str, "The noise levels to guide at, as LOW-HIGH.", parse=range_text)
     mask: Any = option(str, "An image: guide only where it is white.", names=())
     rule: str | None = option(str, "How the gradient becomes a step.", choices=("relative", "authors", "eq10"))

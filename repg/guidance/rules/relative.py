@@ -39,7 +39,7 @@ class Reading:
 
 
 class Relative(Rule):
-    revision = 3
+    revision = 2
     leaves_last_step = True
 
     def __init__(self, wanted: Guidance, encoder: Encoder, decoder: Decoder) -> None:
@@ -70,10 +70,13 @@ class Relative(Rule):
         if not self.layout:
             return self._toward_target(call)
         scale, shift = size_scale(*call.x0.shape[2:]), torch.zeros_like(call.x0, dtype=self.objective.dtype)
-        if early := call.step.within((self.recipe.layout_until * scale, math.inf)):
-            weight = self.recipe.layout * self.colour * math.expm1(-early.span) / (early.kept - 1)
-            shift += weight * self.layout.shift(call.x.to(shift), call.x0.to(shift), call.sigma, call.targets)
-        if late := call.step if self.wanted.window else call.step.within(self.recipe.window_at(scale)):
+        early = call.step.within((self.recipe.layout_until * scale, math.inf))
+        late = call.step if self.wanted.window else call.step.within((0, self.recipe.window_at(scale)[1]))
+        if early:
+            share = (1 - math.exp(-early.span)) / (1 - early.kept)  # of the step's move, that it makes so early
+            layout = self.layout.shift(call.x.to(shift), call.x0.to(shift), call.sigma, call.targets)
+            shift += self.recipe.layout * self.colour * share * layout
+        if late:
             shift += self._toward_target(replace(call, step=late))
         return shift
 

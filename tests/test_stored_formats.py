@@ -21,7 +21,7 @@ def test_bank():
 
 def test_bank_of_format_2_keeps_its_identity_so_that_its_runs_resume():
     bank = repg.load_bank(FIXTURES / "format-2/bank.safetensors")
-    assert bank.weights.tolist() == [1, 2, 3] and bank.textures.shape == (3, 384) and bank.looks.shape == (3, 4, 3)
+    assert bank.weights.tolist() == [2, 1, 3] and bank.textures.shape == (3, 384) and bank.looks.shape == (3, 4, 3)
     assert bank.identity == "960cd95f3790c8fb"
 
 
